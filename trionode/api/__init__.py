@@ -1,0 +1,1 @@
+"""The public methods, written once, over a host."""

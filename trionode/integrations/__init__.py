@@ -1,0 +1,1 @@
+"""Adapters for other engines. Each needs its extra."""

@@ -1,0 +1,62 @@
+"""Every bound, with its reason. Past one, a caller gets ``LimitError`` and a peer loses its link.
+
+Read them as ``limits.NAME`` at the point of use, so that tests can scale them down.
+"""
+
+KiB = 1 << 10
+MiB = 1 << 20
+GiB = 1 << 30
+TiB = 1 << 40
+
+# Formats. Changing these changes the wire protocol and the data directory.
+
+BLOCK_BYTES = MiB  # one checksum and one chunk; smaller is slower, larger delays control frames
+SMALL_BYTES = 64 * KiB  # below this, a copy costs less than a lease, and objects travel in batches
+META_BYTES = KiB  # a descriptor's recipe for its value; keeps a page of descriptors near one frame
+
+# Connections.
+
+HANDSHAKE_FRAME_BYTES = 4 * KiB  # all that a stranger can make us allocate
+CONTROL_FRAME_BYTES = MiB  # a longer message is cut into several frames
+MESSAGE_BYTES = 32 * MiB  # holds a task with the most refs allowed
+BACKLOG_BYTES = 256 * MiB  # unsent control messages of one link; past this the other side is not reading
+PAGE_ITEMS = 1000  # long lists go in pages, so that none stalls the event loop
+DIAL_TIMEOUT_S = 5.0  # enough for two lost SYNs
+HANDSHAKE_TIMEOUT_S = 10.0  # ends connections that never authenticate
+PENDING_HANDSHAKES = 128  # the oldest is dropped, so idle strangers cannot keep a peer out
+SECRET_MIN_BYTES = 16  # one recorded handshake allows guessing offline
+PEERS = 256  # a full mesh: idle traffic grows with the square
+CLIENTS = 1024  # a descriptor and a read buffer each
+
+# Silence.
+
+HEARTBEAT_S = 1.0  # at most a tenth of peer_timeout
+SUSPECT_S = 5.0  # then a peer is skipped for names, placement and relaying; at most half of peer_timeout
+HOLD_S = 600.0  # a cut-off node keeps its refs this long
+REDIAL_MAX_S = 5.0  # the longest pause between dials, and so the time to notice a healed network
+
+# Objects and names.
+
+OBJECT_BYTES = TiB  # its table of checksums, 8 MiB, stays in memory
+NAMES = 1_000_000  # every node has all of them in memory
+NAME_BYTES = 1024
+NODE_NAME_BYTES = 128  # it is in every descriptor
+FOLDER_ENTRIES = 1_000_000  # the listing is read whole
+PLAIN_DEPTH = 64  # deeper data goes by pickle, so decoding never exhausts the stack
+
+# Transfers.
+
+WINDOW_BYTES = 32 * MiB  # room reserved ahead for one holder's large objects; covers 50 ms at 5 Gbit/s
+SMALL_WINDOW_BYTES = 4 * MiB  # the same for small objects
+DISK_WINDOW_BLOCKS = 12  # blocks between socket and disk, shared by all transfers beyond one each
+RELAY_BYTES = MiB  # below this, the extra hops cost more than the origin's extra copies
+CHAIN_S = 2.0  # nodes that ask for an object this close together form a chain
+QUEUED_PUSHES = 2_000_000  # callers wait beyond
+IDLE_MEMORY_S = 5.0  # freed memory stays warm this long, because fresh pages cost more than a copy
+
+# Tasks.
+
+QUEUED_TASKS = 1_000_000  # callers wait beyond
+TASK_REFS = 100_000  # their descriptors travel in one message
+TASK_RETURNS = 10_000  # likewise
+LINEAGE_BYTES = 256 * MiB  # the oldest is dropped, and those results can no longer be rebuilt

@@ -1,0 +1,1 @@
+"""Who is in the cluster, and a link to each of them."""

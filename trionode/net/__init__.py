@@ -1,0 +1,1 @@
+"""Addresses, transports, and the link that carries frames over them."""

@@ -1,0 +1,1 @@
+"""Where objects are, what keeps them alive, and what they are called."""

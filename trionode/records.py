@@ -1,0 +1,52 @@
+"""The frozen records that calls return."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["bytes", "array", "plain", "pickle", "file", "folder"]
+
+
+@dataclass(frozen=True, slots=True)
+class ObjectInfo:
+    """What ``stat`` and ``ls`` know of an object without fetching it."""
+
+    id: str
+    name: str | None
+    size: int
+    kind: Kind
+    checksum: str
+    owner: str
+    holders: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class PeerInfo:
+    """Another node, seen from this one. It is ``alive`` if it was heard from in the last few seconds."""
+
+    name: str
+    address: str
+    alive: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """How far one call has come with one peer."""
+
+    peer: str
+    done_bytes: int
+    total_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Statistics:
+    """One node's counters. Bytes sent and received are object bytes, to and from peers."""
+
+    bytes_sent: int
+    bytes_received: int
+    bytes_sent_from_memory: int
+    bytes_sent_from_disk: int
+    chunks_sent: int
+    scheduler_steps: int
+    objects: int
+    memory_used: int
+    disk_used: int

@@ -1,0 +1,1 @@
+"""Where a node's copies live. Knows no peers, and decodes nothing."""

@@ -1,0 +1,1 @@
+"""Runs functions where their arguments are."""

@@ -1,0 +1,1 @@
+"""Frames, messages and the handshake, with no I/O."""
