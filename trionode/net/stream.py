@@ -1,6 +1,7 @@
 """What a link needs from a transport, and a node from a network."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+import errno
 from typing import Protocol
 
 from .addresses import Address
@@ -10,6 +11,7 @@ class Stream(Protocol):
     """An ordered byte stream. Every way of breaking, closing it ourselves included, is an ``OSError``.
 
     Sending and receiving need not be checkpoints when they can go on at once: the link yields between frames.
+    One task may send while another receives.
     """
 
     remote_host: str
@@ -17,6 +19,12 @@ class Stream(Protocol):
 
     async def send_buffers(self, buffers: Sequence[bytes | memoryview]) -> None:
         """Send flat byte buffers, whole. If this is cancelled, the stream must be closed."""
+
+    async def send_file(self, header: bytes, view: memoryview, fd: int, offset: int) -> None:
+        """Send ``header``, then the bytes of ``view``, which are also at ``offset`` in the file ``fd``.
+
+        The kernel may send the file's own pages, so they must stay unchanged until the other side has them.
+        """
 
     def send_nowait(self, data: bytes) -> int:
         """Send what goes without waiting, perhaps nothing, and return its length. Never raises."""
@@ -44,3 +52,23 @@ class Network(Protocol):
         """Raises ``OSError``; ``ConnectionRefusedError`` means that nothing listens there."""
 
     async def listen(self, address: Address) -> Listener: ...
+
+
+def closed_error() -> OSError:
+    return OSError(errno.EBADF, "the connection was closed on this side")
+
+
+def regroup(buffers: Sequence[bytes | memoryview], size_bytes: int) -> Iterator[bytes | memoryview]:
+    """The same bytes in pieces of ``size_bytes``, the last perhaps shorter. Copies only to join."""
+    parts: list[bytes | memoryview] = []
+    room = size_bytes
+    for buffer in buffers:
+        while len(buffer) >= room:
+            view = memoryview(buffer)
+            yield b"".join([*parts, view[:room]]) if parts else view[:room]
+            buffer, parts, room = view[room:], [], size_bytes
+        if buffer:
+            parts.append(buffer)
+            room -= len(buffer)
+    if parts:
+        yield b"".join(parts)

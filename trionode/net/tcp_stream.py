@@ -1,0 +1,171 @@
+"""One TCP connection: the path of every byte.
+
+It drives a plain non-blocking socket, because trio's own sockets make each call a checkpoint and its streams
+cannot receive into a buffer.
+"""
+
+import errno
+import os
+import socket
+import sys
+import weakref
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+
+import trio
+
+from .. import limits
+from .stream import closed_error, regroup
+
+_HAS_SENDMSG = hasattr(socket.socket, "sendmsg")
+_HAS_SENDFILE = sys.platform == "linux"  # elsewhere it takes other arguments, and no shared memory
+_MSG_MORE = getattr(socket, "MSG_MORE", 0)
+_BUFFERS_PER_CALL = 1024  # IOV_MAX
+_TRICKLE_BYTES = 64 * limits.KiB  # while a longer read is being copied, more tends to arrive
+_DRAIN_READS = 64  # bounds the work of closing on a sender that never stops
+
+_OPTIONS = (
+    (socket.IPPROTO_TCP, "TCP_NODELAY", 1),
+    # A control frame waits behind no more than this in the kernel.
+    (socket.IPPROTO_TCP, "TCP_NOTSENT_LOWAT", 128 * limits.KiB),
+    # Notices a vanished machine in a minute. TCP_USER_TIMEOUT would also end a peer that is just not reading.
+    (socket.SOL_SOCKET, "SO_KEEPALIVE", 1),
+    (socket.IPPROTO_TCP, "TCP_KEEPIDLE", 30),
+    (socket.IPPROTO_TCP, "TCP_KEEPALIVE", 30),  # the same, on macOS
+    (socket.IPPROTO_TCP, "TCP_KEEPINTVL", 10),
+    (socket.IPPROTO_TCP, "TCP_KEEPCNT", 3),
+)
+
+_sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+
+
+def adopt(sock: socket.socket) -> socket.socket:
+    """Make ``sock`` non-blocking, and keep it from forked children."""
+    sock.setblocking(False)
+    _sockets.add(sock)
+    return sock
+
+
+def _drop_inherited_sockets() -> None:
+    # A child's copy would keep the links and the port of a dead parent open. Closing it is all that is safe:
+    # the connection and trio's epoll are shared with the parent.
+    for sock in list(_sockets):
+        with suppress(OSError):
+            sock.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_drop_inherited_sockets)
+
+
+async def wait_until(ready: Callable[[socket.socket], Awaitable[None]], sock: socket.socket) -> None:
+    """Wait with ``wait_readable`` or ``wait_writable``. Being closed, before or meanwhile, is an ``OSError``."""
+    if sock.fileno() < 0:
+        raise closed_error()
+    try:
+        await ready(sock)
+    except trio.ClosedResourceError:
+        raise closed_error() from None
+
+
+def close_socket(sock: socket.socket) -> None:
+    """Close ``sock``, and wake the tasks that wait on it."""
+    if sock.fileno() >= 0:
+        with suppress(RuntimeError):  # outside trio, nobody waits
+            trio.lowlevel.notify_closing(sock)
+        with suppress(OSError):
+            sock.close()
+
+
+class TcpStream:
+    def __init__(self, sock: socket.socket, remote_host: str) -> None:
+        self.remote_host = remote_host
+        self._socket = adopt(sock)
+        self._drained = False
+        for level, name, value in _OPTIONS:
+            with suppress(AttributeError, OSError):  # each system has its own subset
+                sock.setsockopt(level, getattr(socket, name), value)
+
+    async def send_buffers(self, buffers: Sequence[bytes | memoryview]) -> None:
+        if not _HAS_SENDMSG:
+            for piece in regroup(buffers, limits.BLOCK_BYTES):
+                await self._send(piece)
+            return
+        for start in range(0, len(buffers), _BUFFERS_PER_CALL):
+            batch = buffers[start : start + _BUFFERS_PER_CALL]
+            unsent = sum(map(len, batch))
+            while True:
+                try:
+                    sent = self._socket.sendmsg(batch)
+                except BlockingIOError:
+                    sent = 0
+                unsent -= sent
+                if not unsent:
+                    break
+                batch = _skip(batch, sent)
+                await wait_until(trio.lowlevel.wait_writable, self._socket)
+
+    async def send_file(self, header: bytes, view: memoryview, fd: int, offset: int) -> None:
+        if not (_HAS_SENDFILE and view):
+            await self.send_buffers((header, view))
+            return
+        await self._send(header, _MSG_MORE)
+        done = 0
+        while True:
+            try:
+                sent = os.sendfile(self._socket.fileno(), fd, offset + done, len(view) - done)
+            except BlockingIOError:
+                await wait_until(trio.lowlevel.wait_writable, self._socket)
+                continue
+            except OSError as error:
+                if error.errno not in (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP):
+                    raise
+                await self._send(view[done:])  # not every file system can
+                return
+            if not sent:
+                raise OSError(errno.EIO, "the file being sent was cut short")
+            done += sent
+            if done == len(view):
+                return
+
+    async def _send(self, data: bytes | memoryview, flags: int = 0) -> None:
+        while data:
+            try:
+                data = memoryview(data)[self._socket.send(data, flags) :]
+            except BlockingIOError:
+                await wait_until(trio.lowlevel.wait_writable, self._socket)
+
+    def send_nowait(self, data: bytes) -> int:
+        try:
+            return self._socket.send(data)
+        except OSError:
+            return 0
+
+    async def receive_into(self, buffer: memoryview) -> int:
+        while True:
+            if self._drained:
+                await wait_until(trio.lowlevel.wait_readable, self._socket)
+            try:
+                count = self._socket.recv_into(buffer)
+            except BlockingIOError:
+                self._drained = True
+            else:
+                self._drained = count < _TRICKLE_BYTES and count < len(buffer)
+                return count
+
+    def close(self) -> None:
+        # Closing with unread input resets the connection, which discards what we sent last.
+        with suppress(OSError):
+            for _ in range(_DRAIN_READS):
+                if not self._socket.recv(_TRICKLE_BYTES):
+                    break
+        close_socket(self._socket)
+
+
+def _skip(buffers: Sequence[bytes | memoryview], count: int) -> Sequence[bytes | memoryview]:
+    """What is left of ``buffers`` after their first ``count`` bytes."""
+    for index, buffer in enumerate(buffers):
+        if count < len(buffer):
+            return [memoryview(buffer)[count:], *buffers[index + 1 :]]
+        count -= len(buffer)
+    return []

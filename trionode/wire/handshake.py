@@ -1,0 +1,230 @@
+"""The handshake, in which both sides prove that they hold the secret without sending it. No I/O.
+
+::
+
+    dialler   preamble, Hello ─▶
+                              ◀─ preamble, Hello or Refusal   listener
+                        Proof ─▶
+                              ◀─ Proof or Refusal
+
+The preamble is ``MAGIC`` and a 16-bit version, and is the same in every version. A message is a 16-bit length
+and that much msgpack. The dialler proves first, so a stranger who dials gets nothing to test guesses against.
+"""
+
+import hmac
+import struct
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Annotated, Literal, TypeVar
+
+import msgspec
+
+from .. import limits
+from ..errors import AuthenticationError, ProtocolError
+
+PROTOCOL_VERSION = 1
+MAGIC = b"trionode\r\n\r\n"  # the blank line makes an HTTP server answer at once, and not wait for more
+NONCE_BYTES = 32
+TRANSPORT_HEADER = "trionode-transport"
+
+_U16 = struct.Struct(">H")
+
+Side = Literal["dialler", "listener"]
+Transport = Literal["tcp", "tls", "ws", "wss", "tls-in-ws"]
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    role: Literal["node", "client"]
+    name: str
+    incarnation: int
+    """64 random bits, new at each start."""
+
+
+class WrongTransportError(ProtocolError):
+    """The listener is trionode, but must be dialled another way."""
+
+    def __init__(self, expected: Transport) -> None:
+        super().__init__(f"it must be dialled with {expected}")
+        self.expected = expected
+
+
+class _Message(msgspec.Struct, array_like=True, frozen=True):
+    pass
+
+
+class _Hello(_Message, tag="hello", frozen=True):
+    role: Literal["node", "client"]
+    name: str
+    incarnation: int
+    nonce: Annotated[bytes, msgspec.Meta(min_length=NONCE_BYTES, max_length=NONCE_BYTES)]
+
+
+class _Proof(_Message, tag="proof", frozen=True):
+    mac: bytes
+
+
+class _Refusal(_Message, tag="refusal", frozen=True):
+    reason: Literal["secret"] | Transport
+
+
+_decoder = msgspec.msgpack.Decoder(_Hello | _Proof | _Refusal)
+
+_T = TypeVar("_T")
+_M = TypeVar("_M", bound=_Message)
+_Reading = Generator[int, bytes, _T]  # yields the most bytes that it can use, and is sent at least one
+
+
+def refuse_transport(expected: Transport) -> bytes:
+    """A listener's whole answer to a dialler who came the wrong way."""
+    return _preamble() + _encode(_Refusal(expected))
+
+
+def refuse_http(expected: Transport) -> bytes:
+    """The same for one who speaks HTTP, and may be a person with a browser."""
+    body = f"This is a trionode node, not a web server. Dial it with trionode, at a {expected}:// address.\n"
+    return (
+        f"HTTP/1.1 400 Bad Request\r\n{TRANSPORT_HEADER}: {expected}\r\nContent-Type: text/plain\r\n"
+        f"Content-Length: {len(body)}\r\nConnection: close\r\n\r\n{body}"
+    ).encode()
+
+
+def diagnose(answer: bytes) -> ProtocolError:
+    """What it means that a dialler who expected TLS or HTTP got this answer."""
+    reader = Handshake("dialler", b"", Identity("client", "", 0), bytes(NONCE_BYTES), encrypted=False)
+    try:
+        while answer and (size := reader.wanted_bytes):
+            reader.receive(answer[:size])
+            answer = answer[size:]
+    except ProtocolError as error:
+        return error
+    except AuthenticationError:
+        pass
+    return ProtocolError("it does not speak this transport; check the scheme and the port")
+
+
+class Handshake:
+    """One side of a handshake.
+
+    Until ``peer`` is set: send ``take_outgoing()``, read at most ``wanted_bytes``, and ``receive`` them.
+    Send ``take_outgoing()`` once more at the end, even after an error, since it may say why.
+
+    ``encrypted`` is whether the link is under the secret's own TLS. The sides must agree on it.
+    """
+
+    def __init__(self, side: Side, key: bytes, identity: Identity, nonce: bytes, *, encrypted: bool) -> None:
+        self.peer: Identity | None = None
+        self._side = side
+        self._key = key
+        self._encrypted = encrypted
+        self._hello = _Hello(identity.role, identity.name, identity.incarnation, nonce)
+        self._outgoing = b""
+        self._steps = self._dial() if side == "dialler" else self._answer()
+        self.wanted_bytes = next(self._steps)
+
+    def take_outgoing(self) -> bytes:
+        outgoing, self._outgoing = self._outgoing, b""
+        return outgoing
+
+    def receive(self, data: bytes) -> None:
+        """Raises ``AuthenticationError`` or ``ProtocolError``, whose text calls the other side "it"."""
+        if not 0 < len(data) <= self.wanted_bytes:
+            raise ValueError(f"the handshake wants at most {self.wanted_bytes} bytes, not {len(data)}")
+        self.wanted_bytes = 0
+        try:
+            self.wanted_bytes = self._steps.send(data)
+        except StopIteration as done:
+            hello: _Hello = done.value
+            self.peer = Identity(hello.role, hello.name, hello.incarnation)
+
+    def _dial(self) -> _Reading[_Hello]:
+        self._outgoing += _preamble() + _encode(self._hello)
+        _check_version((yield from _read_preamble()))
+        theirs = yield from self._read(_Hello)
+        self._outgoing += _encode(_Proof(self._mac("dialler", self._hello, theirs)))
+        proof = yield from self._read(_Proof)
+        if not hmac.compare_digest(proof.mac, self._mac("listener", self._hello, theirs)):
+            raise AuthenticationError("it could not prove that it has the secret")
+        return theirs
+
+    def _answer(self) -> _Reading[_Hello]:
+        version = yield from _read_preamble()
+        if version != PROTOCOL_VERSION:
+            self._outgoing += _preamble()
+        _check_version(version)
+        theirs = yield from self._read(_Hello)
+        self._outgoing += _preamble() + _encode(self._hello)
+        proof = yield from self._read(_Proof)
+        if not hmac.compare_digest(proof.mac, self._mac("dialler", theirs, self._hello)):
+            self._outgoing += _encode(_Refusal("secret"))
+            raise AuthenticationError("it has a different secret")
+        self._outgoing += _encode(_Proof(self._mac("listener", theirs, self._hello)))
+        return theirs
+
+    def _mac(self, prover: Side, dialler: _Hello, listener: _Hello) -> bytes:
+        # The prover's side defeats reflection, and the other side's nonce defeats replay.
+        claim = msgspec.msgpack.encode((prover, self._encrypted, dialler, listener))
+        return hmac.digest(self._key, _preamble() + claim, "sha256")
+
+    def _read(self, expected: type[_M]) -> _Reading[_M]:
+        (size,) = _U16.unpack((yield from _read_exactly(_U16.size)))
+        if size > limits.HANDSHAKE_FRAME_BYTES:
+            raise ProtocolError(f"its handshake message of {size} bytes is too long")
+        try:
+            message = _decoder.decode((yield from _read_exactly(size)))
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            raise ProtocolError("its handshake is malformed") from None
+        if isinstance(message, _Refusal) and self._side == "dialler":
+            if message.reason == "secret":
+                raise AuthenticationError("it has a different secret")
+            raise WrongTransportError(message.reason)
+        if isinstance(message, _Hello) and len(message.name.encode()) > limits.NODE_NAME_BYTES:
+            raise ProtocolError(f"its name is longer than {limits.NODE_NAME_BYTES} bytes")
+        if not isinstance(message, expected):
+            raise ProtocolError("its handshake is out of order")
+        return message
+
+
+def _preamble() -> bytes:
+    return MAGIC + _U16.pack(PROTOCOL_VERSION)
+
+
+def _encode(message: _Message) -> bytes:
+    body = msgspec.msgpack.encode(message)
+    return _U16.pack(len(body)) + body
+
+
+def _read_exactly(size: int) -> _Reading[bytes]:
+    data = b""
+    while len(data) < size:
+        data += yield size - len(data)
+    return data
+
+
+def _read_preamble() -> _Reading[int]:
+    """Fails at the first wrong byte, since a stranger may send no more."""
+    data = b""
+    while missing := len(MAGIC) + _U16.size - len(data):
+        data += yield missing
+        if not MAGIC.startswith(data[: len(MAGIC)]):
+            raise _not_trionode(data)
+    return int.from_bytes(data[len(MAGIC) :], "big")
+
+
+def _not_trionode(first_bytes: bytes) -> ProtocolError:
+    """Say what the other side seems to be instead."""
+    if first_bytes.startswith(b"HTTP/"):
+        return ProtocolError(
+            "it is an HTTP server, not trionode; if it is a WebSocket proxy for a node, dial ws://"
+        )
+    if first_bytes.startswith((b"\x15\x03", b"\x16\x03")):
+        return ProtocolError("it is a TLS server, not trionode; if it is a proxy for a node, dial wss://")
+    return ProtocolError(f"it is not trionode: it began with {first_bytes[:16]!r}")
+
+
+def _check_version(version: int) -> None:
+    if version != PROTOCOL_VERSION:
+        raise ProtocolError(
+            f"it speaks protocol version {version}, and this side version {PROTOCOL_VERSION}; "
+            "install the same trionode on both"
+        )
