@@ -5,7 +5,7 @@ import re
 import socket
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal, cast, get_args
+from typing import Literal, get_args
 
 from ..errors import ConfigError
 
@@ -88,7 +88,7 @@ def _parse(text: str) -> Address:
     if "," in authority or " " in authority:
         raise ValueError("it has a comma or a space; give each address separately, as host:port")
     host, port = _split(authority)
-    return Address(cast(Scheme, scheme), _parse_host(host), _parse_port(port), path)
+    return Address(scheme, _parse_host(host), _parse_port(port), path)
 
 
 def _split(authority: str) -> tuple[str, str | None]:

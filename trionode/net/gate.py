@@ -98,7 +98,7 @@ class Gate:
                 self._warnings.log(
                     f"cannot accept connections on {listener.address}: {error.strerror}; see `ulimit -n`"
                 )
-            # Real peers finish their handshakes in the pause. Then idle strangers give their descriptors back.
+            # Real peers finish their handshakes in the pause. Then idle strangers give up descriptors.
             await trio.sleep(_ACCEPT_PAUSE_S)
             self._drop_oldest((len(self._pending) + 1) // 2)
             await trio.lowlevel.checkpoint()

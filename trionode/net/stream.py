@@ -1,7 +1,7 @@
 """What a link needs from a transport, and a node from a network."""
 
-from collections.abc import Iterator, Sequence
 import errno
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from .addresses import Address

@@ -29,7 +29,7 @@ _FAILED_CONNECTION = {
 _BIND_CURES = {
     errno.EADDRINUSE: "the port is in use; stop what has it, or choose another (port 0 is any free one)",
     errno.EADDRNOTAVAIL: (
-        "that is not an address of this machine; listen on 0.0.0.0, and advertise the address that others dial"
+        "that is not an address of this machine; listen on 0.0.0.0, and advertise the one that others dial"
     ),
     errno.EACCES: "permission denied; choose a port above 1023",
     errno.EAFNOSUPPORT: "this machine has no IPv6; listen on an IPv4 address",

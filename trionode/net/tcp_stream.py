@@ -59,7 +59,7 @@ if hasattr(os, "register_at_fork"):
 
 
 async def wait_until(ready: Callable[[socket.socket], Awaitable[None]], sock: socket.socket) -> None:
-    """Wait with ``wait_readable`` or ``wait_writable``. Being closed, before or meanwhile, is an ``OSError``."""
+    """``ready`` is ``wait_readable`` or its twin. A close, before or meanwhile, is an ``OSError``."""
     if sock.fileno() < 0:
         raise closed_error()
     try:

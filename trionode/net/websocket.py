@@ -21,7 +21,7 @@ _PROXY_CANNOT_REACH = (502, 503, 504)
 
 
 class WebSocketStream:
-    """Call ``dial`` or ``accept`` first, ``trust`` once the other side is authenticated, and always ``close``.
+    """Call ``dial`` or ``accept`` first, ``trust`` after the handshake, and always ``close``.
 
     The library needs a task of its own to read. A stream outlives the call that opened it and has no nursery,
     so that is a system task, which ``close`` ends and from which no exception escapes.
@@ -147,7 +147,7 @@ class _Carrier(trio.abc.Stream):
         await trio.lowlevel.checkpoint()
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes:
-        """Returns more than ``max_bytes`` if it can: the library takes any amount, and asks for too little."""
+        """Ignores ``max_bytes``: the library takes any amount, and asks for too little."""
         if self._allowance <= 0 and len(self._buffer) < _READ_BYTES:
             await self.trusted.wait()
             self._buffer = memoryview(bytearray(_READ_BYTES))
