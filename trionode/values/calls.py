@@ -1,0 +1,69 @@
+"""What a task is made of: its function, its arguments, and the exception that it may raise."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from trionode.records import Kind
+from trionode.values import pickles, plain
+from trionode.values.arrays import NeedsPickle
+from trionode.values.layout import corrupt
+from trionode.values.payload import Data, Encoded
+from trionode.values.pickles import Private
+from trionode.values.references import Reference
+
+_NO_ARGUMENTS = plain.encode([[], {}])
+
+
+def encode_function(fn: object) -> Encoded:
+    """A pickle of ``fn``. Within a process, the same function in the same state gives the same bytes."""
+    return pickles.encode(fn, "the task's function", insist_on_code=True)
+
+
+def encode_call(
+    args: Sequence[object], kwargs: Mapping[str, object] | None
+) -> tuple[Encoded, list[Reference]]:
+    """The arguments with each ref replaced by an index, and the distinct refs in that order."""
+    if not args and not kwargs:
+        return _NO_ARGUMENTS, []
+    call = [list(args), dict(kwargs or ())]
+    numbering: dict[Reference, int] = {}
+    try:
+        return plain.encode(call, numbering), list(numbering)
+    except NeedsPickle:
+        pass
+    return pickles.encode(call, "the task's arguments", numbering=numbering), list(numbering)
+
+
+def decode_call(
+    kind: Kind, meta: bytes, data: Data, values: Sequence[object], *, private: Private | None = None
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The arguments, with ``values[i]`` wherever the ith ref was."""
+    call = None
+    if kind == "plain":
+        call = plain.decode(meta, data, False, values)
+    elif kind == "pickle":
+        call = pickles.decode(meta, data, private=private, arguments=values)
+    match call:
+        case [list(args), dict(kwargs)]:
+            return tuple(args), kwargs
+    raise corrupt("not the arguments of a call")
+
+
+def encode_exception(exc: BaseException) -> bytes:
+    """A pickle's meta and then its payload; or nothing, if ``exc`` cannot be pickled."""
+    try:
+        encoded = pickles.encode(exc, "the exception")
+        return encoded.meta + encoded.to_bytes()
+    except (Exception, SystemExit):
+        return b""
+
+
+def decode_exception(data: Data, *, allow_pickle: bool) -> BaseException | None:
+    if not allow_pickle:
+        return None
+    split = pickles.META.size
+    try:
+        exc = pickles.decode(bytes(data[:split]), data[split:], copy=True)
+    except (Exception, SystemExit):
+        return None
+    return exc if isinstance(exc, BaseException) else None

@@ -1,0 +1,72 @@
+"""Choose a value's kind, and turn an object of any kind back into a value."""
+
+from typing import Any
+
+import numpy as np
+
+from trionode import limits
+from trionode.errors import PickleRefusedError
+from trionode.records import Kind
+from trionode.values import arrays, listing, pickles, plain
+from trionode.values.arrays import NeedsPickle
+from trionode.values.layout import corrupt
+from trionode.values.payload import Data, Encoded, copy_bytes, copy_writable, flat_bytes
+from trionode.values.pickles import Private
+
+
+def encode(value: object, *, allow_pickle: bool = True) -> Encoded:
+    """Lay ``value`` out as an object. Its buffers must stay unchanged until the result has been read."""
+    if type(value) is bytes:
+        return Encoded("bytes", b"", len(value), (value,))
+    try:
+        if type(value) is np.ndarray:
+            recipe, items = arrays.describe(value)
+            if len(recipe) <= limits.META_BYTES:
+                return Encoded("array", recipe, items.nbytes, (items,))
+        elif type(value) is memoryview:
+            return Encoded("bytes", b"", value.nbytes, (flat_bytes(value),))
+        return plain.encode(value)
+    except NeedsPickle as reason:
+        if not allow_pickle:
+            raise PickleRefusedError(
+                f"{reason} needs pickle, and this session has allow_pickle=False: "
+                "convert it to arrays and plain data, or allow pickle"
+            ) from None
+    return pickles.encode(value, "this value")
+
+
+def decode(
+    kind: Kind,
+    meta: bytes,
+    data: Data,
+    *,
+    allow_pickle: bool = True,
+    copy: bool = False,
+    private: Private | None = None,
+) -> Any:
+    """The value of an object. Unless ``copy``, its arrays are read-only views that keep ``data`` alive.
+
+    ``private`` makes a writable copy-on-write mapping of ``data``. It is called at most once, for torch
+    tensors.
+    """
+    if kind == "array":
+        return arrays.restore(meta, data, copy)
+    if kind == "plain":
+        return plain.decode(meta, data, copy)
+    if kind == "bytes":
+        if meta:
+            raise corrupt("bytes have no recipe")
+        return data if type(data) is bytes else copy_bytes(data)
+    if kind == "pickle":
+        if not allow_pickle:
+            raise PickleRefusedError(
+                "the object is a pickle, which can run code when it is loaded, and this session has "
+                "allow_pickle=False: store it as arrays and plain data, or allow pickle"
+            )
+        return pickles.decode(meta, data, copy=copy, private=private)
+    if kind == "file":
+        listing.is_executable(meta)
+        return copy_writable(data) if copy else memoryview(data)
+    if kind == "folder":
+        return listing.files(meta, copy_writable(data) if copy else memoryview(data))
+    raise corrupt(f"unknown kind {kind!r}")

@@ -1,0 +1,66 @@
+"""The layout that plain data and pickles share: a head, a table of sizes, then the buffers.
+
+The table has a little-endian u64 for each buffer. Each buffer starts at the next multiple of 64, after zeros.
+The descriptor's meta holds the size of the head and the number of buffers.
+"""
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import msgpack
+
+from trionode.errors import CorruptObjectError
+from trionode.values.payload import Data, Part, size_of
+
+ALIGNMENT = 64  # a cache line, and what Arrow and AVX-512 ask for
+SIZE_BYTES = 8
+_UNCHECKED_BYTES = 1024  # false lengths in this much msgpack can claim a few MiB at most
+
+
+def corrupt(reason: object) -> CorruptObjectError:
+    return CorruptObjectError(f"the object's bytes do not match its descriptor ({reason}); put it again")
+
+
+def size_table(buffers: Sequence[Part]) -> bytes:
+    return struct.pack(f"<{len(buffers)}Q", *map(size_of, buffers))
+
+
+def join(front: Sequence[Data], buffers: Sequence[Part]) -> tuple[int, list[Part]]:
+    """The size and parts of a payload. ``front`` is the head and the table."""
+    parts: list[Part] = [*front]
+    size = sum(map(len, front))
+    for buffer in buffers:
+        if padding := -size % ALIGNMENT:
+            parts.append(bytes(padding))
+        parts.append(buffer)
+        size += padding + size_of(buffer)
+    return size, parts
+
+
+def locate(data: Data, head_size: int, count: int) -> list[slice]:
+    """Where each buffer lies in ``data``."""
+    end = head_size + count * SIZE_BYTES
+    if end > len(data):
+        raise corrupt("the table of buffers is cut short")
+    places = []
+    for size in struct.unpack_from(f"<{count}Q", data, head_size):
+        start = end + -end % ALIGNMENT
+        end = start + size
+        places.append(slice(start, end))
+    if end != len(data):
+        raise corrupt(f"{len(data)} bytes where {end} were expected")
+    return places
+
+
+def unpack(head: Data, **hooks: Any) -> Any:
+    """Parse msgpack in memory proportional to its size, or raise ``ValueError`` or ``TypeError``."""
+    if len(head) > _UNCHECKED_BYTES:
+        # msgpack allocates each list at its declared length, so first see that the items are all there.
+        scout = msgpack.Unpacker(max_buffer_size=len(head))
+        scout.feed(head)
+        try:
+            scout.skip()
+        except msgpack.OutOfData:
+            raise ValueError("the data is cut short") from None
+    return msgpack.unpackb(head, strict_map_key=False, unicode_errors="surrogatepass", **hooks)

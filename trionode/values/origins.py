@@ -1,0 +1,69 @@
+"""Where code comes from, and what it refers to."""
+
+import dis
+import functools
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable
+from types import CodeType, ModuleType
+
+MAIN_MODULES = "__main__", "__mp_main__"  # another process has its own, so these are never found by name
+
+_GLOBAL_OPS = "LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"
+
+
+def is_installed(name: object) -> bool:
+    """Whether another machine with the same environment can be expected to import this module."""
+    if not isinstance(name, str) or name in MAIN_MODULES or (module := sys.modules.get(name)) is None:
+        return False
+    if name.partition(".")[0] == "trionode":
+        return True
+    attributes = getattr(module, "__dict__", {})  # a lazy module would answer getattr() by importing
+    if file := attributes.get("__file__"):
+        # Only Python source can travel.
+        return not str(file).endswith((".py", ".pyc")) or _is_library(str(file))
+    folders = attributes.get("__path__")
+    return not folders or any(map(_is_library, folders))
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_library(path: str) -> bool:
+    if not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep)):
+        return True
+    roots = [sysconfig.get_path(key) for key in ("stdlib", "platstdlib", "purelib", "platlib")]
+    roots.append(site.getusersitepackages())
+    return os.path.realpath(path).startswith(tuple(os.path.join(os.path.realpath(r), "") for r in roots))
+
+
+def find(module: object, qualname: str) -> object:
+    """What a dotted name means in a module, or None."""
+    for name in qualname.split("."):
+        module = getattr(module, name, None)
+    return module
+
+
+@functools.lru_cache(maxsize=4096)
+def names_in(code: CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The globals that ``code`` and the code nested in it use; and all their names, attributes included."""
+    used = [op.argval for op in dis.get_instructions(code) if op.opname in _GLOBAL_OPS]
+    names = list(code.co_names)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            nested_used, nested_names = names_in(constant)
+            used += nested_used
+            names += nested_names
+    return tuple(dict.fromkeys(used)), tuple(dict.fromkeys(names))
+
+
+def submodules(values: Iterable[object], names: tuple[str, ...]) -> list[ModuleType]:
+    """Code that says ``xml.dom.minidom`` refers only to ``xml``, and importing that is not enough."""
+    packages = [value.__name__ for value in values if type(value) is ModuleType]
+    found = []
+    for package in packages:  # grows as it goes
+        for name in names:
+            if (module := sys.modules.get(f"{package}.{name}")) is not None:
+                packages.append(f"{package}.{name}")
+                found.append(module)
+    return found

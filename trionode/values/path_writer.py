@@ -1,0 +1,199 @@
+"""Write an object to a path, all or nothing: it grows under a hidden name beside it, and is then renamed."""
+
+import errno
+import os
+import shutil
+import stat
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+
+from trionode.errors import ConfigError
+from trionode.records import Kind
+from trionode.values import listing
+from trionode.values.layout import corrupt
+
+# O_EXCL never follows a link, and no entry makes one, so nothing lands outside the hidden name.
+_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+
+
+class PathWriter:
+    """Takes a payload in order, in pieces of any size. Every method blocks, and one that fails aborts."""
+
+    def __init__(
+        self, kind: Kind, meta: bytes, size: int, path: str | os.PathLike[str], *, replace: bool
+    ) -> None:
+        if kind not in ("bytes", "file", "folder"):
+            raise TypeError(
+                f"only bytes, files and folders can be written to a path, and this is of kind {kind!r}: "
+                "use get()"
+            )
+        self._listing_left = listing.listing_size(meta, size) if kind == "folder" else 0
+        executable = kind == "file" and listing.is_executable(meta)
+        self._path = Path(path).absolute()
+        self._replace = replace
+        self._check_destination()
+        if Path(path).name in ("", ".."):
+            raise ConfigError(f"{os.fspath(path)!r} cannot be replaced: name a path inside it")
+
+        self._size = self._payload_left = size
+        self._listing = bytearray()
+        self._entries: deque[tuple[bytes, int, int]] = deque()  # not yet created, with their full paths
+        self._descriptor: int | None = None
+        self._file_left = 0
+        self._finished = False
+        self._draft = self._hidden_name()
+        self._new_parents = [parent for parent in self._path.parents if not os.path.lexists(parent)]
+        try:
+            if self._new_parents:
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+            if kind == "folder":
+                os.mkdir(self._draft)
+                self._take_listing(memoryview(b""))
+            else:
+                entry_type = listing.EXECUTABLE if executable else listing.FILE
+                self._entries.append((bytes(self._draft), entry_type, size))
+                self._open_next()
+        except BaseException as error:
+            self._fail(error)
+            raise
+
+    def write(self, data: bytes | memoryview) -> None:
+        self._check_unfinished()
+        view = memoryview(data)
+        try:
+            if len(view) > self._payload_left:
+                raise corrupt(f"more than the {self._size} bytes expected")
+            self._payload_left -= len(view)
+            if self._listing_left:
+                view = self._take_listing(view)
+            while view:
+                assert self._descriptor is not None  # the sizes in the listing add up
+                count = os.write(self._descriptor, view[: self._file_left])
+                view = view[count:]
+                self._file_left -= count
+                if not self._file_left:
+                    self._open_next()
+        except BaseException as error:
+            self._fail(error)
+            raise
+
+    def commit(self) -> None:
+        self._check_unfinished()
+        try:
+            if self._payload_left:
+                raise corrupt(f"the last {self._payload_left} bytes are missing")
+            self._check_destination()
+            if self._replace:
+                self._move_over()
+            else:
+                self._move_if_free()
+        except BaseException as error:
+            self._fail(error)
+            raise
+        self._finished = True
+
+    def abort(self) -> None:
+        """Leave no trace. Does nothing after ``commit``, so it can go in a ``finally``."""
+        if self._finished:
+            return
+        self._finished = True
+        with suppress(OSError):
+            self._close_file()
+        _remove(self._draft)
+        for parent in self._new_parents:
+            with suppress(OSError):
+                parent.rmdir()
+
+    def _fail(self, error: BaseException) -> None:
+        self.abort()
+        if isinstance(error, OSError) and error.errno:  # the hidden name would mean nothing to the user
+            name = os.fsdecode(error.filename or self._draft)
+            error.filename = name.replace(str(self._draft), str(self._path))
+
+    def _check_unfinished(self) -> None:
+        if self._finished:
+            raise ValueError("this writer was already committed or aborted")
+
+    def _check_destination(self) -> None:
+        if not self._replace and os.path.lexists(self._path):
+            raise self._taken()
+        with suppress(OSError):
+            mode = self._path.stat().st_mode
+            if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
+                raise ConfigError(f"{str(self._path)!r} is a device, a pipe or a socket: choose another path")
+
+    def _taken(self) -> FileExistsError:
+        return FileExistsError(
+            errno.EEXIST, "The path exists, and replace was not asked for", str(self._path)
+        )
+
+    def _hidden_name(self) -> Path:
+        # Not made from the destination's name, which may be as long as a name can be.
+        return self._path.with_name(f".trionode-{os.urandom(8).hex()}")
+
+    def _take_listing(self, view: memoryview) -> memoryview:
+        piece = view[: self._listing_left]
+        self._listing += piece
+        self._listing_left -= len(piece)
+        if not self._listing_left:
+            root = bytes(self._draft) + b"/"
+            entries = listing.parse(memoryview(self._listing), self._size)
+            self._entries.extend((root + path, entry_type, size) for path, entry_type, size in entries)
+            self._listing = bytearray()
+            self._open_next()
+        return view[len(piece) :]
+
+    def _close_file(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)
+
+    def _open_next(self) -> None:
+        """Create entries up to the next one that has contents. The system applies the umask."""
+        self._close_file()
+        while self._entries:
+            path, entry_type, self._file_left = self._entries.popleft()
+            if entry_type == listing.DIRECTORY:
+                os.mkdir(path)
+                continue
+            self._descriptor = os.open(path, _FLAGS, 0o777 if entry_type == listing.EXECUTABLE else 0o666)
+            if self._file_left:
+                return
+            self._close_file()
+
+    def _move_if_free(self) -> None:
+        try:
+            os.link(self._draft, self._path)  # unlike a rename, it fails if someone else got there first
+        except FileExistsError:
+            raise self._taken() from None
+        except OSError:  # a folder, or a file system without hard links
+            os.rename(self._draft, self._path)
+        else:
+            _remove(self._draft)
+
+    def _move_over(self) -> None:
+        if not os.path.lexists(self._path) or not (self._draft.is_dir() or _is_directory(self._path)):
+            os.replace(self._draft, self._path)
+            return
+        # A rename cannot replace a folder, nor put one in a file's place.
+        old = self._hidden_name()
+        os.rename(self._path, old)
+        try:
+            os.rename(self._draft, self._path)
+        except BaseException:
+            os.rename(old, self._path)
+            raise
+        _remove(old)
+
+
+def _is_directory(path: Path) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
+def _remove(path: Path) -> None:
+    if _is_directory(path):
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        with suppress(OSError):
+            path.unlink()

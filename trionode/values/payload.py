@@ -1,0 +1,148 @@
+"""An object's bytes on their way into the store, and copies that let other threads run."""
+
+import io
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trionode import limits
+from trionode.records import Kind
+
+Array = NDArray[Any]
+Data = bytes | memoryview  # a memoryview here is always flat, with one byte an item
+Part = bytes | memoryview | Array  # an array stands for its items in C order, whatever its strides
+
+
+class Payload(Protocol):
+    """A source of one object's bytes, with the recipe that turns them back into a value."""
+
+    kind: Kind
+    meta: bytes
+    size: int
+    random_access: bool  # any offset, from several threads at once; otherwise strictly in order
+
+    def read_into(self, offset: int, target: memoryview) -> None:
+        """Fill ``target`` with the bytes from ``offset`` on. Blocks."""
+
+    def close(self) -> None: ...
+
+
+class Encoded:
+    """A value's payload: parts laid end to end, of which the large ones are the caller's own buffers."""
+
+    __slots__ = ("_parts", "_starts", "kind", "meta", "random_access", "size")
+
+    def __init__(self, kind: Kind, meta: bytes, size: int, parts: Sequence[Part]) -> None:
+        self.kind = kind
+        self.meta = meta
+        self.size = size
+        self.random_access = True
+        self._parts = parts
+        self._starts: list[int] | None = None
+
+    def to_bytes(self) -> bytes:
+        parts = self._parts
+        if len(parts) == 1:
+            return _to_bytes(parts[0])
+        return b"".join(map(_to_bytes, parts))
+
+    def read_into(self, offset: int, target: memoryview) -> None:
+        check_range(offset, len(target), self.size)
+        if self._starts is None:
+            self._starts = list(accumulate(map(size_of, self._parts), initial=0))
+        starts = self._starts
+        index = bisect_right(starts, offset) - 1
+        while target:
+            if count := min(len(target), starts[index + 1] - offset):
+                _read_part(self._parts[index], offset - starts[index], target[:count])
+                target = target[count:]
+                offset += count
+            index += 1
+
+    def close(self) -> None:
+        """Nothing to do: the buffers go with the last reference to this."""
+
+
+def check_range(offset: int, count: int, size: int) -> None:
+    if not 0 <= offset <= size - count:
+        raise ValueError(f"cannot read {count} bytes at offset {offset} of {size}")
+
+
+def size_of(part: Part) -> int:
+    return part.nbytes if isinstance(part, np.ndarray) else len(part)
+
+
+def flat_bytes(view: memoryview) -> Data:
+    """Any memoryview as its bytes, copied only if they are scattered."""
+    return view.cast("B") if view.c_contiguous and view.nbytes else view.tobytes()
+
+
+def copy_into(target: memoryview, source: Data) -> None:
+    if len(source) < limits.SMALL_BYTES:
+        target[:] = source
+    else:  # unlike the assignment, this releases the GIL
+        np.copyto(np.frombuffer(target, np.uint8), np.frombuffer(source, np.uint8))
+
+
+def copy_bytes(data: Data) -> bytes:
+    if len(data) < limits.BLOCK_BYTES or isinstance(data, bytes):
+        return bytes(data)
+    # The only public way to fill a bytes object in place: a BytesIO adopts it, and hands it back uncopied.
+    stream = io.BytesIO(bytes(len(data)))
+    with stream.getbuffer() as target:
+        copy_into(target, data)
+    return stream.getvalue()
+
+
+def copy_writable(data: Data) -> memoryview:
+    return np.frombuffer(data, np.uint8).copy().data
+
+
+def _to_bytes(part: Part) -> bytes:
+    if isinstance(part, bytes):
+        return part
+    if isinstance(part, np.ndarray) and part.dtype.names is not None:
+        part = _opaque(part)
+    return part.tobytes()
+
+
+def _opaque(array: Array) -> Array:
+    """Items without fields. NumPy copies records field by field, and would leave their padding unset."""
+    return array.view(f"V{array.itemsize}")
+
+
+def _read_part(part: Part, offset: int, target: memoryview) -> None:
+    end = offset + len(target)
+    if not isinstance(part, np.ndarray):
+        copy_into(target, memoryview(part)[offset:end])
+    elif part.flags.c_contiguous:
+        copy_into(target, part.reshape(-1).view(np.uint8).data[offset:end])
+    else:
+        items = _opaque(part)
+        first, skip = divmod(offset, items.itemsize)
+        if skip or end % items.itemsize:  # the range cuts through an item
+            whole = np.empty(-(-end // items.itemsize) - first, items.dtype)
+            _gather(items, first, whole)
+            copy_into(target, whole.view(np.uint8).data[skip : skip + len(target)])
+        else:
+            _gather(items, first, np.frombuffer(target, items.dtype))
+
+
+def _gather(source: Array, first: int, target: Array) -> None:
+    """Fill the flat ``target`` with the items of ``source`` from ``first`` on, in a few large copies."""
+    row_items = source.size // len(source)
+    while len(target):
+        row, skip = divmod(first, row_items)
+        if skip or len(target) < row_items:
+            count = min(len(target), row_items - skip)
+            _gather(source[row], skip, target[:count])
+        else:
+            rows = source[row : row + len(target) // row_items]
+            count = rows.size
+            np.copyto(target[:count].reshape(rows.shape), rows)
+        first += count
+        target = target[count:]

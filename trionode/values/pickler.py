@@ -1,0 +1,111 @@
+"""Make a pickle: cloudpickle, with large buffers kept out of the stream and the user's own code put in."""
+
+import copyreg
+import sys
+from collections.abc import Callable
+from pickle import PickleBuffer
+from types import SimpleNamespace
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from trionode.values import pickles, reducers
+from trionode.values.payload import Data, Part
+from trionode.values.references import MisplacedReference, Numbering, Reference, number
+from trionode.values.tensors import TensorReducer
+from trionode.values.user_code import CODE_TYPES, CodeReducer
+
+
+def dump(
+    value: object, what: str, numbering: Numbering, insist_on_code: bool
+) -> tuple[list[Data], list[Part]]:
+    """The pieces of the stream, and the buffers.
+
+    Code that travels by value drags its globals along, and one of them may be a lock or a connection. Then
+    the user's modules are tried without those attributes and, unless ``insist_on_code``, by name, as pickle
+    would.
+    """
+    attempts = [CodeReducer(), CodeReducer(keep=_can_pickle)]
+    if not insist_on_code:
+        attempts.append(CodeReducer(by_name=True))
+    for code in attempts:
+        if numbering:
+            numbering.clear()
+        try:
+            return _Pickler(code, numbering).run(value)
+        except MemoryError:
+            raise
+        except Exception as error:
+            if code.met_user_module and code is not attempts[-1]:
+                continue
+            if isinstance(error, MisplacedReference):
+                raise TypeError(*error.args) from None
+            raise TypeError(
+                f"{what} cannot be pickled ({error}): leave out the part that cannot travel, "
+                "or create it where it is used"
+            ) from error
+    raise AssertionError("the last attempt returns or raises")
+
+
+def _can_pickle(value: object) -> bool:
+    try:
+        # A module that it refers to is pruned in its own turn.
+        _Pickler(CodeReducer(keep=lambda _: False), None).run(value)
+    except Exception:
+        return False
+    return True
+
+
+class _Buffers:
+    """The out-of-band buffers of one pickle, in order."""
+
+    def __init__(self) -> None:
+        self._seen: list[PickleBuffer] = []
+        self._sources: dict[PickleBuffer, Callable[[], Part]] = {}
+        self.collect = self._seen.append
+
+    def defer(self, source: Callable[[], Part]) -> PickleBuffer:
+        """A stand-in for bytes that need not be contiguous, and are asked for when the pickle is complete."""
+        stand_in = PickleBuffer(bytearray())  # writable, or pickle would make even a copy read-only
+        self._sources[stand_in] = source
+        return stand_in
+
+    def parts(self) -> list[Part]:
+        return [self._sources.get(buffer, buffer.raw)() for buffer in self._seen]
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, code: CodeReducer, numbering: Numbering) -> None:
+        # pickle hands a large bytes object to write() as it is, so keeping the pieces copies nothing.
+        self._pieces: list[bytes | bytearray] = []
+        self._buffers = _Buffers()
+        self._code = code
+        self._numbering = numbering
+        self._tensors = TensorReducer(self._buffers.defer)
+        self._met_pandas = False
+        super().__init__(SimpleNamespace(write=self._pieces.append), 5, self._buffers.collect)
+
+    def run(self, value: object) -> tuple[list[Data], list[Part]]:
+        self.dump(value)
+        return [memoryview(piece) for piece in self._pieces], self._buffers.parts()
+
+    def reducer_override(self, obj: Any) -> Any:
+        cls = type(obj)  # not isinstance(), which proxies and mocks can fool
+        if issubclass(cls, CODE_TYPES):
+            return self._code.reduce(obj) or super().reducer_override(obj)
+        if issubclass(cls, Reference):
+            return pickles.argument, (number(obj, self._numbering),)
+        if cls in copyreg.dispatch_table:
+            return NotImplemented
+        if issubclass(cls, np.ndarray):
+            # Parts of pandas refuse a read-only array of objects, which is a private copy in any case.
+            return reducers.reduce_array(obj, self._buffers.defer, freeze_objects=not self._met_pandas)
+        package = str(cls.__module__).partition(".")[0]
+        if package == "pandas":
+            self._met_pandas = True
+        elif package == "pyarrow":
+            return reducers.reduce_arrow(obj, sys.modules["pyarrow"])
+        elif package == "torch":
+            return self._tensors.reduce(obj)
+        return NotImplemented

@@ -1,0 +1,144 @@
+"""Load code that travelled by value, unless this process has the original.
+
+Stored pickles name these functions, so their names and signatures are part of the format.
+"""
+
+import builtins
+import functools
+import importlib
+import marshal
+import sys
+import typing
+from collections.abc import Callable
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from trionode.errors import ConfigError
+from trionode.values import origins
+
+Address = tuple[Any, str] | None  # the module and qualified name under which the sender could import it
+
+PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
+FUNCTION_ATTRIBUTES = (
+    *("__name__", "__qualname__", "__module__", "__doc__"),
+    *("__defaults__", "__kwdefaults__", "__annotations__", "__dict__"),
+)
+
+classes: WeakValueDictionary[str, type] = WeakValueDictionary()  # all that were sent or rebuilt here
+copies: WeakKeyDictionary[type, Address] = WeakKeyDictionary()  # those that were rebuilt
+
+_by_value = False
+
+
+def prefer_by_value() -> None:
+    """From now on, load the user's code as it was sent, and never by importing it.
+
+    Workers call this: they outlive edits to the user's files, and a module of the same name may be another
+    one.
+    """
+    global _by_value
+    _by_value = True
+
+
+def _imported(name: str | None) -> ModuleType | None:
+    if name is None or _by_value:
+        return None
+    try:
+        return importlib.import_module(name)
+    except Exception:  # missing or broken here, which is what the copy is for
+        return None
+
+
+def _original(address: Address) -> Any:
+    return address and origins.find(_imported(address[0]), address[1])
+
+
+def code(python: str, marshalled: bytes) -> Any:
+    if python != PYTHON:  # its bytecode could crash this interpreter
+        raise ConfigError(f"this code was pickled by {python} and cannot run on {PYTHON}: use one version")
+    return marshal.loads(marshalled)
+
+
+def shell(identity: dict[str, object]) -> ModuleType:
+    made = ModuleType("")
+    vars(made).update(identity, __builtins__=vars(builtins))
+    return made
+
+
+def module(name: str | None, shell: ModuleType) -> ModuleType:
+    return _imported(name) or shell
+
+
+def fill_module(target: ModuleType, state: tuple[ModuleType, dict[str, object], list[str]]) -> None:
+    shell, attributes, left_out = state
+    if target is shell:
+        vars(target).update(attributes)
+        if left_out:
+            vars(target).setdefault("__getattr__", functools.partial(missing, target.__name__, left_out))
+
+
+def missing(module: str, left_out: list[str], name: str) -> None:
+    if name in left_out:
+        raise AttributeError(
+            f"{module}.{name} was left behind because it cannot be pickled, or uses something that cannot: "
+            f"create that where it is used, or install {module} on every node"
+        )
+    raise AttributeError(f"module {module!r} has no attribute {name!r}")
+
+
+def function(address: Address, code: CodeType, home: ModuleType) -> Any:
+    if isinstance(original := _original(address), FunctionType):
+        return original
+    made = FunctionType(code, vars(home), closure=tuple(CellType() for _ in code.co_freevars))
+    vars(made)["<unfilled>"] = True  # tells it from an original, until its own __dict__ arrives
+    return made
+
+
+def fill_function(fn: FunctionType, state: tuple[Any, ...]) -> None:
+    if "<unfilled>" not in vars(fn):
+        return
+    variables, cells, attributes, _imports = state
+    fn.__globals__.update(variables)
+    for index, cell in enumerate(fn.__closure__ or ()):
+        if index in cells:
+            cell.cell_contents = cells[index]
+    for key, value in zip(FUNCTION_ATTRIBUTES, attributes, strict=True):
+        setattr(fn, key, value)
+
+
+def klass(address: Address, key: str, make: Callable[..., type], args: tuple[object, ...]) -> type:
+    if (known := classes.get(key)) is not None:
+        return known
+    if isinstance(original := _original(address), type):
+        return original
+    made = classes[key] = make(*args)
+    copies[made] = address
+    return made
+
+
+def fill_class(cls: type, state: tuple[Callable[[type, object], object], object, str]) -> None:
+    # An original keeps its own methods: the copies would see a snapshot of its module's globals.
+    if cls in copies:
+        fill, attributes, cls.__qualname__ = state
+        fill(cls, attributes)
+
+
+def cached_function(address: Address, fn: Callable[..., object], parameters: dict[str, Any]) -> Any:
+    return _original(address) or functools.lru_cache(**parameters)(fn)
+
+
+def new_type(address: Address, home: str, name: str, base: object) -> Any:
+    return _original(address) or _declare(typing.NewType, home, name, base)
+
+
+def type_variable(
+    address: Address, home: str, name: str, constraints: tuple[object, ...], options: dict[str, object]
+) -> Any:
+    return _original(address) or _declare(typing.TypeVar, home, name, *constraints, **options)
+
+
+def _declare(make: Any, home: str, *args: object, **options: object) -> Any:
+    made = make(*args, **options)
+    made.__module__ = home
+    return made
