@@ -72,7 +72,8 @@ class _Buffers:
         return stand_in
 
     def parts(self) -> list[Part]:
-        return [self._sources.get(buffer, buffer.raw)() for buffer in self._seen]
+        # Popped, or a source that refers back to this would keep its memory until a garbage collection.
+        return [self._sources.pop(buffer, buffer.raw)() for buffer in self._seen]
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -5,6 +5,7 @@ two. cloudpickle's own switch for this is global to the process, so it is left a
 """
 
 import functools
+import importlib
 import marshal
 import sys
 import typing
@@ -85,11 +86,11 @@ class CodeReducer:
             self._shells[id(namespace)] = _Made(rebuild.shell, identity)
         return self._shells[id(namespace)]
 
-    def _module(self, module: ModuleType) -> Recipe | None:
+    def _module(self, module: ModuleType) -> Recipe:
         name = module.__name__
         named = sys.modules.get(name) is module and name not in origins.MAIN_MODULES
         if named and (self._by_name or origins.is_installed(name)):
-            return None
+            return importlib.import_module, (name,)
         self.met_user_module = True
         attributes, left_out = {}, []
         for key, value in list(vars(module).items()):
