@@ -1,0 +1,67 @@
+"""Measure trionode against its targets, beside bare trio, Ray and Dask.
+
+Each workload runs in a private network of its own. Ray and Dask are skipped if they are not installed.
+To merge, tabulate or plot saved results, see python -m tools.bench.report.
+"""
+
+import argparse
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+from tools import netns
+from tools.bench import machine, results, table, workloads
+from tools.bench.isolation import run_isolated
+
+SYSTEMS = {"trionode": "trionode", "bare": "trio", "ray": "ray", "dask": "distributed"}  # and what they need
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m tools.bench", description=__doc__)
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help="default: all")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="save the results, after each workload")
+    parser.add_argument("--quick", action="store_true", help="tiny sizes, to check the code; not figures")
+    parser.add_argument("--only", metavar="A,B", help=f"run only these of: {', '.join(SYSTEMS)}")
+    parser.add_argument("--list", action="store_true", help="describe the workloads")
+    args = parser.parse_args()
+    installed = [system for system, module in SYSTEMS.items() if find_spec(module)]
+    args.systems = args.only.split(",") if args.only else installed
+    for what, asked, known in (
+        ("workload", args.workloads, workloads.names()),
+        ("installed system", args.systems, installed),
+    ):
+        if unknown := [name for name in asked if name not in known]:
+            parser.error(f"no {what} {unknown[0]!r}: choose from {', '.join(known)}")
+    if args.json and not args.json.parent.is_dir():
+        parser.error(f"no folder {args.json.parent}")
+    return args
+
+
+def main() -> int:
+    args = parse_arguments()
+    if args.list:
+        for name in workloads.names():
+            print(f"{name:15} {workloads.summary(name)}")
+        return 0
+    if reason := netns.why_unavailable():
+        sys.exit(reason)
+    setting = machine.describe()
+    outcomes = []
+    for name in args.workloads or workloads.names():
+        print(f"{name} ... ", end="", file=sys.stderr, flush=True)
+        outcome = run_isolated(name, args.systems, args.quick, setting)
+        print(f"{'FAILED after ' if outcome.error else ''}{outcome.duration_s:.0f} s", file=sys.stderr)
+        if outcome.error:
+            print(outcome.error, file=sys.stderr)
+        outcomes.append(outcome)
+        if args.json:
+            results.save(outcomes, args.json)
+    print(table.text(outcomes))
+    return 1 if any(outcome.error for outcome in outcomes) else 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)
