@@ -16,6 +16,10 @@ from .stream import Stream
 _TLS = b"\x16"
 
 
+class PlainLinkError(ProtocolError):
+    """A refusal that is routine, since it is how a client learns that its host uses TLS."""
+
+
 async def answer(
     stream: Stream, credentials: Credentials, address: Address, layers: ExitStack, *, insist: bool
 ) -> tuple[Stream, Identity]:
@@ -77,10 +81,6 @@ async def _refuse(stream: Stream, first: bytes, expected: Transport) -> NoReturn
         await stream.send_buffers(
             (refuse_http(expected) if spoken == "HTTP" else refuse_transport(expected),)
         )
-    if spoken == "trionode" and expected in ("tls", "tls-in-ws"):
-        raise PlainLinkError("it does not use TLS (a client now tries again with TLS)")
+    if (spoken, expected) in (("trionode", "tls"), ("trionode", "tls-in-ws"), ("HTTP", "wss")):
+        raise PlainLinkError("it does not use TLS (a client will try again with TLS)")
     raise ProtocolError(f"it spoke {'TCP' if spoken == 'trionode' else spoken} to a {expected}:// listener")
-
-
-class PlainLinkError(ProtocolError):
-    """A refusal that is routine, since it is how a client learns that its host uses TLS."""

@@ -124,11 +124,11 @@ def _normalise(given: str | bytes, source: str) -> str:
     if len(given) > _MAX_BYTES:
         raise ConfigError(f"{source} is longer than {_MAX_BYTES} bytes; {_CURE}")
     text = given if isinstance(given, str) else given.decode(_guess_encoding(given), "replace")
-    # A DOS editor ends the file with Ctrl-Z.
-    lines = (line.strip() for line in text.replace("\ufeff", "").rstrip("\x1a").splitlines())
-    text = unicodedata.normalize("NFC", "\n".join(filter(None, lines)))
-    if any(character in "\0\ufffd" or unicodedata.category(character) == "Cs" for character in text):
-        raise ConfigError(f"{source} is not text in UTF-8 or UTF-16; {_CURE}")
+    # A DOS editor ends the file with Ctrl-Z. All runs of white space are alike, since nobody can see which.
+    words = text.replace("\ufeff", "").rstrip("\x1a").split()
+    text = unicodedata.normalize("NFC", " ".join(words))
+    if "\ufffd" in text or any(unicodedata.category(character) in ("Cc", "Cs") for character in text):
+        raise ConfigError(f"{source} is not plain text in UTF-8 or UTF-16; {_CURE}")
     if len(text.encode()) < limits.SECRET_MIN_BYTES:
         problem = f"shorter than {limits.SECRET_MIN_BYTES} bytes, so it could be guessed" if text else "empty"
         raise ConfigError(f"{source} is {problem}; {_CURE}")
