@@ -1,0 +1,86 @@
+"""A peer-to-peer object store on trio. It moves data at the speed of the link, and runs functions where it is."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from .errors import (
+    AuthenticationError,
+    ClosedError,
+    ConfigError,
+    CorruptObjectError,
+    LimitError,
+    NameTakenError,
+    ObjectLostError,
+    ObjectNotFoundError,
+    PeerUnreachableError,
+    PickleRefusedError,
+    ProtocolError,
+    PushError,
+    StoreFullError,
+    TaskCancelledError,
+    TaskError,
+    TrionodeError,
+    UnschedulableError,
+    WorkerCrashedError,
+)
+from .records import ObjectInfo, PeerInfo, Progress, Statistics
+
+if TYPE_CHECKING:
+    from .api.ref import Ref
+    from .api.session import Session
+    from .client import Client, connect
+    from .node import Node, open_node
+
+__all__ = [
+    "AuthenticationError",
+    "Client",
+    "ClosedError",
+    "ConfigError",
+    "CorruptObjectError",
+    "LimitError",
+    "NameTakenError",
+    "Node",
+    "ObjectInfo",
+    "ObjectLostError",
+    "ObjectNotFoundError",
+    "PeerInfo",
+    "PeerUnreachableError",
+    "PickleRefusedError",
+    "Progress",
+    "ProtocolError",
+    "PushError",
+    "Ref",
+    "Session",
+    "Statistics",
+    "StoreFullError",
+    "TaskCancelledError",
+    "TaskError",
+    "TrionodeError",
+    "UnschedulableError",
+    "WorkerCrashedError",
+    "connect",
+    "open_node",
+]
+
+# Imported on first use, so that a worker or `trionode --help` does not pay for what it never runs.
+_HOMES = {
+    "Client": "client",
+    "connect": "client",
+    "Node": "node",
+    "open_node": "node",
+    "Ref": "api.ref",
+    "Session": "api.session",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in ("blocking", "testing"):
+            return importlib.import_module(f"{__name__}.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__, "blocking", "testing"})

@@ -7,6 +7,8 @@ from typing import Any
 class TrionodeError(Exception):
     """The base of all of trionode's errors."""
 
+    _about = b""  # the id of the object that could not be fetched
+
 
 class ObjectNotFoundError(TrionodeError):
     """No object has this name, or this ref was released."""
@@ -69,6 +71,8 @@ class PushError(TrionodeError):
 
 class TaskError(TrionodeError):
     """A task raised. The original exception is ``__cause__``, and the message has the remote traceback."""
+
+    _pickled_cause = b""  # only the caller's session may unpickle it
 
 
 class WorkerCrashedError(TrionodeError):

@@ -4,7 +4,7 @@ import ipaddress
 import re
 import socket
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 from ..errors import ConfigError
@@ -35,6 +35,10 @@ class Address:
     @property
     def authority(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    def from_here(self) -> "Address":
+        """What a process on the same machine dials to reach this listener."""
+        return replace(self, host="127.0.0.1") if self.is_wildcard else self
 
     @property
     def is_websocket(self) -> bool:

@@ -1,0 +1,100 @@
+"""Turns a function and its arguments into a task."""
+
+import sys
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
+
+from xxhash import xxh3_128, xxh3_128_digest
+
+from .. import limits, values
+from ..errors import ConfigError, LimitError
+from ..store.mapping import scratch
+from ..values import Encoded
+from ..wire.client_messages import Submit
+from ..wire.work import Blob, Spec
+from .checks import check_count, check_name, check_resources
+from .ref import Ref
+
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+
+_LARGE_FUNCTIONS = 4  # kept in the store after their tasks, so that each goes to a node once
+_ONE_CPU = {"cpu": 1.0}
+
+
+class TaskBuilder:
+    def __init__(
+        self,
+        store: Callable[[Encoded], Awaitable[Ref[Any]]],
+        keys: Callable[[Sequence[Any]], Awaitable[list[bytes]]],
+    ) -> None:
+        self._store, self._keys = store, keys
+        self._large: OrderedDict[bytes, Ref[Any]] = OrderedDict()
+        self._latest: tuple[bytes, Blob] | None = (
+            None  # shared, or a million queued tasks would each have a copy
+        )
+
+    async def build(
+        self,
+        fn: Callable[..., Any],
+        args: Sequence[object],
+        kwargs: Mapping[str, object] | None,
+        returns: int | None,
+        retries: int,
+        on: str | None,
+        resources: Mapping[str, float] | None,
+    ) -> tuple[Submit, list[Any]]:
+        """The message, and the refs that must outlive sending it."""
+        if not callable(fn):
+            raise TypeError(f"submit takes a function and then its arguments, not {type(fn).__name__}")
+        if returns is not None and (returns := check_count(returns, "returns", 1)) > limits.TASK_RETURNS:
+            raise LimitError(f"returns={returns} is past the limit of {limits.TASK_RETURNS}: split the task")
+        if kwargs is not None and not (
+            isinstance(kwargs, Mapping) and all(isinstance(key, str) for key in kwargs)
+        ):
+            raise ConfigError("kwargs maps the names of the function's parameters to their values")
+        retries = check_count(retries, "retries", 0)
+        needs = _ONE_CPU | check_resources(resources) if resources else _ONE_CPU
+        code = values.encode_function(fn)
+        encoded, found = values.encode_call(args, kwargs)
+        if len(found) > limits.TASK_REFS:
+            raise LimitError(f"a task has {len(found)} refs, and the limit is {limits.TASK_REFS}: split it")
+        refs: list[Any] = found
+        function: bytes | int
+        call: Blob | int
+        blob = None
+        if code.size < limits.SMALL_BYTES:
+            function, blob = self._small_function(code)
+        else:
+            function, refs = len(refs), [*refs, await self._large_function(code)]
+        if encoded.size < limits.SMALL_BYTES:
+            call = Blob(encoded.kind, encoded.meta, encoded.to_bytes())
+        else:
+            call, refs = len(refs), [*refs, await self._store(encoded)]
+        spec = Spec(_label(fn), function, call, returns, needs)
+        on = None if on is None else check_name(on, "node's name")
+        return Submit(spec, blob, await self._keys(refs) if refs else [], retries, on, PYTHON), refs
+
+    def _small_function(self, code: Encoded) -> tuple[bytes, Blob]:
+        data = code.to_bytes()
+        if self._latest is None or self._latest[1].data != data:
+            self._latest = xxh3_128_digest(data), Blob(code.kind, code.meta, data)
+        return self._latest
+
+    async def _large_function(self, code: Encoded) -> Ref[Any]:
+        hasher, buffer = xxh3_128(), scratch(limits.BLOCK_BYTES)
+        for start in range(0, code.size, len(buffer)):
+            code.read_into(start, part := buffer[: code.size - start])
+            hasher.update(part)
+        digest = hasher.digest()
+        ref = self._large[digest] = self._large.get(digest) or await self._store(code)
+        self._large.move_to_end(digest)
+        while len(self._large) > _LARGE_FUNCTIONS:
+            self._large.popitem(last=False)
+        return ref
+
+
+def _label(fn: object) -> str:
+    fn = getattr(fn, "func", fn)  # a partial
+    name = getattr(fn, "__qualname__", None) or type(fn).__qualname__
+    return sys.intern(ascii(str(name).rpartition("<locals>.")[2][:200]))

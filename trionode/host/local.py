@@ -1,0 +1,93 @@
+"""The host of a node's own session: the node itself."""
+
+from collections.abc import Awaitable, Sequence
+from typing import TypeVar, cast
+
+import trio
+
+from ..net.link import M, OnProgress
+from ..store.copies import Contents
+from ..values import Payload
+from ..wire.messages import Message, Ok
+from .account import Account
+from .base import Host, print_output, reporter
+from .resolver import Resolver
+from .services import Services
+from .status import Inspector
+
+T = TypeVar("T")
+
+
+class LocalHost(Host):
+    def __init__(self, services: Services, resolver: Resolver, inspector: Inspector) -> None:
+        super().__init__(services.mesh.name)
+        self._store = services.store
+        self._account = Account(services, resolver, inspector, "this node", print_output)
+        self._calls: dict[trio.CancelScope, None] = {}
+        self._call_ended = trio.lowlevel.ParkingLot()
+
+    async def close(self) -> None:
+        """Calls from tasks that outlive the node's block end with ``ClosedError``."""
+        self.closed = True
+        for scope in self._calls:
+            scope.cancel()
+        while self._calls:
+            await self._call_ended.park()
+
+    async def until_closed(self, work: Awaitable[T]) -> T:
+        with trio.CancelScope() as scope:
+            self._calls[scope] = None
+            try:
+                return await work
+            finally:
+                del self._calls[scope]
+                if self.closed:
+                    self._call_ended.unpark_all()
+        raise self.closed_error()
+
+    def tell(self, message: Message, *, call_follows: bool = False) -> None:
+        if not self.closed:
+            self._account.answer(message, None)
+
+    async def call(self, message: Message, expect: type[M], progress: OnProgress | None = None) -> M:
+        await self._begin()
+        answer = self._account.answer(message, progress)
+        if answer is not None and not isinstance(answer, Message):
+            answer = await self.until_closed(answer)
+        await trio.lowlevel.cancel_shielded_checkpoint()
+        return cast(M, Ok() if answer is None else answer)
+
+    async def put_large(self, payload: Payload, borrow: bool, progress: OnProgress | None) -> bytes:
+        await self._begin()
+        id = await self.until_closed(self._put_large(payload, borrow, progress))
+        await trio.lowlevel.cancel_shielded_checkpoint()
+        return id
+
+    async def _put_large(self, payload: Payload, borrow: bool, progress: OnProgress | None) -> bytes:
+        descriptor = self._account.new_descriptor(payload.size, 0, payload.kind, payload.meta)
+        report = reporter(progress, self.name, payload.size)
+        if borrow:
+            descriptor = await self._store.borrow(descriptor, payload)
+            report(payload.size)
+            return self._account.created(descriptor)
+        draft = await self._store.reserve(descriptor, True)
+        try:
+            await draft.fill(payload, report)
+        except BaseException:
+            draft.discard()
+            raise
+        return self._account.created(self._store.seal(draft))
+
+    async def get(
+        self, keys: Sequence[bytes | str], wait: bool, progress: OnProgress | None
+    ) -> list[Contents]:
+        await self._begin()
+        resolver = self._account.resolver
+        if len(keys) == 1 and progress is None and (contents := resolver.open_nowait(keys[0])):
+            await trio.lowlevel.cancel_shielded_checkpoint()
+            return [contents]
+        return await self.until_closed(resolver.open(keys, wait, progress))
+
+    async def read(self, id: bytes, offset: int, length: int) -> memoryview:
+        await self._begin()
+        return await self.until_closed(self._account.resolver.read(id, offset, length))

@@ -1,0 +1,240 @@
+"""The host of a client: a node at the other end of a link, whose memory it maps if it can."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+
+import trio
+
+from .. import limits
+from ..errors import PeerUnreachableError, ProtocolError, TrionodeError
+from ..mesh.peer import Timing
+from ..net.link import Chunk, Link, LinkLostError, M, OnProgress
+from ..net.stream import Stream
+from ..store.copies import Contents, RunThread, fill
+from ..store.filling import fill_memory
+from ..store.mapping import scratch, seal_view
+from ..store.segment import Lease, Segment
+from ..store.visitor import visit
+from ..values import Payload
+from ..wire import client_messages as ask
+from ..wire.client_messages import Drop, Handle, Parcels, Refs, Room
+from ..wire.messages import Message, Ok
+from ..wire.work import Blob, Mapped
+from .base import Host, print_output, reporter, too_large
+from .server import DIALECT
+
+_AT_HAND_BYTES = 32 * limits.MiB  # of small values that a mapped client keeps, to spare their round trips
+_UPLOAD_BLOCKS = 4
+
+
+class _Download:
+    def __init__(self, size: int, report: Callable[[int], None]) -> None:
+        self.memory = scratch(size)
+        self.done = 0
+        self.over = trio.Event()
+        self._report = report
+
+    def place(self, offset: int, length: int) -> memoryview:
+        if offset != self.done or offset + length > len(self.memory):
+            raise ProtocolError(f"a chunk of {length} bytes at {offset} is not the one expected")
+        return self.memory[offset : offset + length]
+
+    def accept(self, data: memoryview, checksum: int) -> None:
+        self.done += len(data)
+        self._report(self.done)
+        if self.done == len(self.memory):
+            self.over.set()
+
+    def abandon(self, error: TrionodeError) -> None:
+        self.over.set()
+
+
+class RemoteHost(Host):
+    def __init__(self, stream: Stream, name: str, run_thread: RunThread) -> None:
+        super().__init__(name)
+        self.link = Link(stream, DIALECT, self._handle, f"the host {name!r}")
+        self.link.on_unwanted = self._give_back
+        self.segment: Segment | None = None
+        self._run_thread = run_thread
+        self._at_hand: OrderedDict[bytes, Blob] = OrderedDict()  # only objects that the session has refs to
+        self._at_hand_bytes = 0
+
+    async def greet(self, label: str, *, map_memory: bool) -> Timing:
+        with trio.move_on_after(limits.HANDSHAKE_TIMEOUT_S):
+            welcome = await self.link.call(ask.Hello(label), ask.Welcome)
+            if map_memory and (arena := welcome.arena):
+                self.segment = Segment.attach(arena.path, arena.title, arena.size, arena.seat)
+            if self.segment is not None:
+                self.link.send(ask.Seated())
+            return Timing(welcome.peer_timeout)
+        raise PeerUnreachableError(
+            f"the host {self.name!r} does not answer: check that its program is not blocked"
+        )
+
+    async def watch_silence(self, timing: Timing) -> None:
+        silence_s, reader = 0.0, self.link.reader
+        while silence_s < timing.timeout_s and not self.link.closed:
+            await trio.sleep(timing.tick_s)
+            silence_s, reader.heard = 0.0 if reader.heard else silence_s + timing.tick_s, False
+        self.link.close(TimeoutError(f"it was silent for {timing.timeout_s:g} s"))
+
+    def close(self) -> None:
+        self.closed = True
+        self.segment = None  # views keep it, and with it our seat
+        self._at_hand.clear()
+        self.link.close()
+
+    def _handle(self, message: Message) -> None:
+        if isinstance(message, ask.Printed):
+            print_output(message.text)
+        elif not isinstance(message, ask.Beat):
+            raise ProtocolError(f"unexpected message {type(message).__name__}")
+
+    def _give_back(self, answer: Message) -> None:
+        if isinstance(answer, Refs):
+            self.link.send(Drop(answer.ids, []))
+        elif isinstance(answer, Handle | Room):
+            self.link.send(Drop([], [answer.handle]))
+        elif isinstance(answer, Parcels):
+            self.link.send(Drop([], [parcel.mapped.lease for parcel in answer.parcels if parcel.mapped]))
+
+    def tell(self, message: Message, *, call_follows: bool = False) -> None:
+        for id in message.ids if self._at_hand and isinstance(message, Drop) else ():
+            if (blob := self._at_hand.pop(id, None)) is not None:
+                self._at_hand_bytes -= _weight(blob)
+        (self.link.send_with_next if call_follows else self.link.send)(message)
+
+    async def call(self, message: Message, expect: type[M], progress: OnProgress | None = None) -> M:
+        await self._begin()
+        token = 0
+        if progress is not None:
+            token = message.progress = self.link.new_token()  # type: ignore[attr-defined]
+            self.link.watchers[token] = progress
+        try:
+            answer = await self.link.call(message, expect)
+        except LinkLostError:
+            raise self._lost() from None
+        finally:
+            self.link.watchers.pop(token, None)
+        if isinstance(message, ask.PutSmall) and isinstance(answer, Refs):
+            for id, blob in zip(answer.ids, message.blobs, strict=True):
+                self._remember(id, blob)
+        return answer
+
+    def _lost(self) -> TrionodeError:
+        return (
+            self.closed_error()
+            if self.closed
+            else PeerUnreachableError(f"{self.link.lost()}, then connect again")
+        )
+
+    def _remember(self, id: bytes, blob: Blob) -> None:
+        if self.segment is not None and id not in self._at_hand:
+            self._at_hand[id] = blob
+            self._at_hand_bytes += _weight(blob)
+            while self._at_hand_bytes > _AT_HAND_BYTES:
+                self._at_hand_bytes -= _weight(self._at_hand.popitem(last=False)[1])
+
+    def peek(self, id: bytes) -> Contents | None:
+        blob = None if self.link.closed else self._at_hand.get(id)
+        return Contents(blob.kind, blob.meta, blob.data) if blob else None
+
+    # From the host.
+
+    async def get(
+        self, keys: Sequence[bytes | str], wait: bool, progress: OnProgress | None
+    ) -> list[Contents]:
+        if (
+            len(keys) == 1
+            and not progress
+            and isinstance(keys[0], bytes)
+            and (contents := self.peek(keys[0]))
+        ):
+            await trio.lowlevel.checkpoint()
+            return [contents]
+        found: list[Contents] = []
+        while len(found) < len(keys):
+            page = list(keys[len(found) : len(found) + limits.PAGE_ITEMS])
+            parcels = (await self.call(ask.Get(list(map(ask.wrap, page)), wait), Parcels, progress)).parcels
+            leases = [parcel.mapped for parcel in reversed(parcels) if parcel.mapped]
+            try:
+                for key, parcel in zip(page, parcels, strict=False):
+                    if (blob := parcel.blob) is None:
+                        found.append(await self._open(leases.pop(), progress))
+                        continue
+                    found.append(Contents(blob.kind, blob.meta, blob.data))
+                    if isinstance(key, bytes) and len(keys) == 1:
+                        self._remember(key, blob)
+            finally:
+                for mapped in leases:
+                    self.end_handle(mapped.lease)
+        return found
+
+    async def _open(self, mapped: Mapped, progress: OnProgress | None) -> Contents:
+        if self.segment is not None:
+            return visit(self.segment, mapped, self.end_handle)
+        try:
+            report = reporter(progress, self.name, mapped.size)
+            data = await self._download(lambda token: ask.Download(mapped.lease, token), mapped.size, report)
+        finally:
+            self.end_handle(mapped.lease)
+        return Contents(mapped.kind, mapped.meta, data)
+
+    async def read(self, id: bytes, offset: int, length: int) -> memoryview:
+        return await self._download(
+            lambda token: ask.Read(id, offset, length, token), length, lambda done: None
+        )
+
+    async def _download(
+        self, question: Callable[[int], Message], size: int, report: Callable[[int], None]
+    ) -> memoryview:
+        sink, token = _Download(size, report), self.link.new_token()
+        self.link.reader.sinks[token] = sink
+        try:
+            await self.call(question(token), Ok)
+            await sink.over.wait()  # the answer overtakes the last chunks
+        finally:
+            self.link.reader.forget(token)
+        if sink.done < size:
+            raise self._lost()
+        return seal_view(sink.memory)
+
+    # To the host.
+
+    async def put_large(self, payload: Payload, borrow: bool, progress: OnProgress | None) -> bytes:
+        if payload.size > limits.OBJECT_BYTES:
+            raise too_large(payload.size)
+        room = await self.call(ask.Begin(payload.size, payload.kind, payload.meta), Room)
+        report, sums = reporter(progress, self.name, payload.size), None
+        try:
+            if room.token:
+                await self._upload(room, payload, report)
+            elif (segment := self.segment) is not None:
+                target = Lease(segment, room.offset, payload.size, None).view(writable=True)
+                cold = (segment.mapping, room.offset) if room.cold else None
+                try:
+                    sums = await fill_memory(target, payload, cold, self._run_thread, report)
+                finally:
+                    del target, segment
+            return (await self.call(ask.Seal(room.handle, sums), Refs)).ids[0]
+        except BaseException:
+            self.end_handle(room.handle)
+            raise
+
+    async def _upload(self, room: Room, payload: Payload, report: Callable[[int], None]) -> None:
+        block, limit = limits.BLOCK_BYTES, 0
+        for first in range(0, payload.size, _UPLOAD_BLOCKS * block):
+            blocks = scratch(min(payload.size - first, _UPLOAD_BLOCKS * block))
+            for index, checksum in enumerate(await self._run_thread(fill, blocks, payload, first)):
+                offset, data = first + index * block, blocks[index * block : (index + 1) * block]
+                if offset >= limit:
+                    limit = (await self.call(ask.AskCredit(room.handle, offset), ask.Credit)).limit
+                try:
+                    await self.link.send_chunk(Chunk(room.token, offset, data, checksum))
+                except LinkLostError:
+                    raise self._lost() from None
+                report(offset + len(data))
+
+
+def _weight(blob: Blob) -> int:
+    return len(blob.data) + 256

@@ -1,0 +1,250 @@
+"""From a name or a ref to an object's bytes, starting again if the name moves or the result is rebuilt."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
+
+import trio
+
+from .. import limits
+from ..errors import CorruptObjectError, ObjectLostError, ObjectNotFoundError, PeerUnreachableError
+from ..mesh.mesh import for_each
+from ..mesh.peer import Peer
+from ..net.link import OnProgress
+from ..objects.directory import Record
+from ..store.copies import Contents
+from ..store.mapping import scratch
+from ..tasks.graph import Result
+from ..wire.objects import Located, Version, public_id
+from ..wire.peer_messages import Describe, Described
+from .services import Services
+
+T = TypeVar("T")
+
+_DAMAGED_READS = 3  # then the disk itself is at fault
+_MAP_BYTES = 64 * limits.MiB  # a longer range of a local file is mapped instead of copied
+
+
+class Resolver:
+    def __init__(self, services: Services) -> None:
+        self._s = services
+        self._results = services.owner.graph.results
+        services.mesh.route(Describe, self._on_describe)
+
+    def subject(self, id: bytes) -> Result | Record:
+        if (found := self._results.get(id) or self._s.directory.records.get(id)) is None:
+            raise ObjectNotFoundError(
+                f"object {public_id(id)} was freed: keep a ref or a name for as long as you need it"
+            )
+        return found
+
+    def ref(self, subject: Result | Record) -> None:
+        if isinstance(subject, Result):
+            self._s.owner.graph.hold(subject)
+        else:
+            subject.refs += 1
+
+    def unref(self, subject: Result | Record) -> None:
+        if isinstance(subject, Result):
+            self._s.owner.graph.release(subject)
+        else:
+            self._s.directory.unref(subject)
+
+    async def settle(self, results: Sequence[Result], count: int) -> None:
+        """Wait until ``count`` of these have ended, well or badly."""
+        waiting = [result for result in results if not result.settled]
+        missing, enough = count - (len(results) - len(waiting)), trio.Event()
+        if missing <= 0:
+            return
+
+        def watcher(result: Result) -> None:
+            nonlocal missing
+            missing -= 1
+            if missing <= 0:
+                enough.set()
+
+        for result in waiting:
+            self.ref(result)
+            result.watchers = result.watchers or {}
+            result.watchers[watcher] = None
+        try:
+            await enough.wait()
+        finally:
+            for result in waiting:
+                (result.watchers or {}).pop(watcher, None)
+                self.unref(result)
+
+    async def _outcome(self, result: Result) -> Record:
+        while True:
+            if result.failure is not None:
+                raise result.failure.exception()
+            if not result.refs:
+                raise ObjectNotFoundError(
+                    f"the ref to {public_id(result.id)} was released while a call needed it"
+                )
+            if (record := result.record) is None:
+                await self.settle([result], 1)
+            elif self._s.fetcher.is_reachable(record) or not self._rebuild(result, record):
+                return record
+
+    def _rebuild(self, result: Result, record: Record) -> bool:
+        hopeful = self._s.owner.graph.lose(result, record)
+        self._s.owner.dispatch()
+        return hopeful
+
+    async def using(
+        self,
+        keys: Sequence[bytes | str],
+        action: Callable[[list[Record]], Awaitable[T]],
+        *,
+        wait: bool = False,
+        reads: bool = True,
+    ) -> T:
+        """Run ``action`` on the objects, with a ref to each. ``reads`` says whether it uses their bytes."""
+        s, damaged_reads = self._s, 0
+        while True:
+            records: list[Record] = []
+            origins: list[Result | Version | None] = []
+            used = False
+            try:
+                for key in keys:
+                    origin: Result | Version | None = None
+                    if isinstance(key, str):
+                        origin = await s.naming.resolve(key, wait=wait)
+                        record = s.naming.record_of(origin)
+                    elif isinstance(found := self.subject(key), Result):
+                        origin, record = found, await self._outcome(found)
+                        found.uses += reads
+                    else:
+                        record = found
+                    record.refs += 1
+                    records.append(record)
+                    origins.append(origin)
+                    # A small object takes less time to fetch than to hold. If it is gone, we start again.
+                    large = record.descriptor.size >= limits.SMALL_BYTES
+                    if (
+                        reads
+                        and large
+                        and isinstance(key, str)
+                        and record.descriptor.id not in s.store.copies
+                    ):
+                        await s.holds.confirm(record)
+                try:
+                    used = True
+                    return await action(records)
+                except (ObjectLostError, PeerUnreachableError, CorruptObjectError) as error:
+                    used = False
+                    index = next(
+                        (at for at, it in enumerate(records) if it.descriptor.id == error._about), None
+                    )
+                    if index is None:
+                        raise
+                    key, origin = keys[index], origins[index]
+                    if (
+                        isinstance(error, CorruptObjectError)
+                        and (damaged_reads := damaged_reads + 1) < _DAMAGED_READS
+                    ):
+                        continue  # our own copy may have been dropped just now, and a holder may have a good one
+                    if isinstance(origin, Result) and self._rebuild(origin, records[index]):
+                        continue
+                    if (
+                        isinstance(origin, Version)
+                        and isinstance(key, str)
+                        and await s.naming.is_stale(key, origin)
+                    ):
+                        continue
+                    raise
+            finally:
+                for record, origin in zip(records, origins, strict=True):
+                    if reads and not used and isinstance(origin, Result):
+                        origin.uses -= 1
+                    s.directory.unref(record)
+
+    def open_nowait(self, key: bytes | str) -> Contents | None:
+        s = self._s
+        if isinstance(key, str):
+            if (version := s.naming.table.resolve(key)) is None:
+                return None
+            key = version.descriptor.id
+        elif (result := self._results.get(key)) is not None and result.record is not None:
+            copy = s.store.copies.get(result.record.descriptor.id)
+            contents = s.reading.open_nowait(copy) if copy else None
+            result.uses += contents is not None
+            return contents
+        copy = s.store.copies.get(key)
+        return s.reading.open_nowait(copy) if copy else None
+
+    async def open(
+        self, keys: Sequence[bytes | str], wait: bool, progress: OnProgress | None
+    ) -> list[Contents]:
+        async def open_all(records: list[Record]) -> list[Contents]:
+            with self._s.fetcher.start(records, urgent=True, progress=progress) as fetch:
+                if not fetch.pending:
+                    await trio.lowlevel.checkpoint()
+                await fetch.wait()
+                return await self._s.reading.open_all(fetch.ids)
+
+        return await self.using(keys, open_all, wait=wait)
+
+    async def read(self, id: bytes, offset: int, length: int) -> memoryview:
+        s, block = self._s, limits.BLOCK_BYTES
+
+        async def read_range(records: list[Record]) -> memoryview:
+            descriptor = records[0].descriptor
+            start, end = (
+                offset - offset % block,
+                min(descriptor.size, offset + length + -(offset + length) % block),
+            )
+            if offset + length > descriptor.size:
+                raise ObjectLostError(f"object {public_id(id)} is not the size that it was")
+            copy = s.store.copies.get(descriptor.id)
+            if descriptor.size < limits.SMALL_BYTES or (copy and (copy.in_memory or length > _MAP_BYTES)):
+                with s.fetcher.start(records, urgent=True) as fetch:
+                    await fetch.wait()
+                    data, start = memoryview((await s.reading.open_all(fetch.ids))[0].data), 0
+            elif copy is None:
+                data = await s.fetcher.read(records[0], start, end)
+            else:
+                with s.fetcher.start(records):
+                    await s.reading.read_blocks(copy, start, data := scratch(end - start))
+            return data[offset - start : offset - start + length].toreadonly()
+
+        return await self.using([id], read_range)
+
+    # Refs that belong to another session.
+
+    async def _on_describe(self, peer: Peer, message: Describe) -> Described:
+        if message.id not in self._results and message.id not in self._s.directory.records:
+            return Described(None)
+
+        async def describe(records: list[Record]) -> Described:
+            return Described(self._s.directory.locate(records[0]))
+
+        return await self.using([message.id], describe)
+
+    async def adopt(self, id: bytes) -> bytes:
+        """Take a ref to an object, asking around if it is unknown here. Returns its id at this node."""
+        s, owner = self._s, int.from_bytes(id[:8])
+
+        async def ask(peer: Peer) -> None:
+            if (answer := await peer.ask(Describe(id), Described)) and answer.object and not found:
+                found.append(answer.object)
+
+        found: list[Located] = []
+        if id in self._results:
+            self.ref(self._results[id])
+            return id
+        if (record := s.directory.records.get(id)) is None:
+            await for_each([peer for peer in s.mesh.alive() if peer.member.incarnation == owner], ask)
+            await for_each([] if found else s.mesh.alive(), ask)
+            if not found:
+                raise ObjectNotFoundError(
+                    f"no node knows object {public_id(id)}: its ref is from another cluster, or has ended"
+                )
+            record = s.directory.learn(found[0].descriptor, found[0].holders)
+        record.refs += 1
+        try:
+            await s.holds.confirm(record)
+        except BaseException:
+            s.directory.unref(record)
+            raise
+        return record.descriptor.id

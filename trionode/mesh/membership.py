@@ -1,0 +1,213 @@
+"""Finds the other nodes, and keeps dialling those that have no link. There is no head."""
+
+import contextlib
+import logging
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+
+import msgspec
+import trio
+
+from .. import limits
+from ..errors import ConfigError, PeerUnreachableError, TrionodeError
+from ..net.addresses import Address, is_loopback_host, parse_address
+from ..net.gate import Gate
+from ..net.link import Link
+from ..net.stream import Stream
+from ..wire.handshake import Identity
+from ..wire.peer_messages import AskMembers, Heartbeat, Member, Members
+from .meeting import Meeting
+from .mesh import Mesh, for_each
+from .peer import Peer
+
+log = logging.getLogger("trionode")
+
+_FIRST_PAUSE_S = 0.05
+_ADDRESSES = 8  # kept for each peer
+
+
+class Membership:
+    def __init__(self, mesh: Mesh, gate: Gate, rng: random.Random) -> None:
+        self._mesh = mesh
+        self._gate = gate
+        self._rng = rng
+        self._tried: dict[Peer, trio.Event] = {}  # the peers being kept linked, set after their first dial
+        self._compared: dict[str, tuple[int, int]] = {}
+        self._comparing = False
+        mesh.route(AskMembers, self._on_ask_members)
+        mesh.on_heartbeat.append(self._on_heartbeat)
+
+    async def join(self, seeds: Sequence[Address]) -> None:
+        """Try each seed, and each node that they know, once. Those that are down are retried later."""
+
+        async def first_try(seed: Address) -> None:
+            peer = None
+            try:
+                peer = await self._dial_seed(seed)
+            except PeerUnreachableError as error:
+                log.warning("%s; retrying in the background", error)
+            if peer is not self._mesh.me:
+                self._mesh.nursery.start_soon(self._keep_seed, seed, peer)
+
+        await for_each(seeds, first_try)
+        for tried in list(self._tried.values()):
+            await tried.wait()
+
+    async def accept(self, stream: Stream, identity: Identity) -> None:
+        if identity.incarnation != self._mesh.me.member.incarnation:
+            await Meeting(self._mesh, stream, identity, self._on_adopted).run()
+
+    # Dialling.
+
+    async def _dial(self, address: Address) -> Peer:
+        """The node that answers at ``address``, once it is linked."""
+        mesh = self._mesh
+        stream, identity = await self._gate.dial(address)
+        if identity.incarnation == mesh.me.member.incarnation:
+            stream.close()
+            return mesh.me
+        meeting = Meeting(mesh, stream, identity, self._on_adopted)
+        mesh.nursery.start_soon(meeting.run)
+        await meeting.settled.wait()
+        if meeting.refusal is not None:
+            raise ConfigError(f"the node at {address} refused this one: {meeting.refusal}")
+        peer = mesh.peers.get(identity.name)
+        if meeting.peer is None:  # perhaps its dial crossed ours and won, and is about to be in the table
+            with trio.move_on_after(mesh.timing.tick_s):
+                while not (peer := mesh.peers.get(identity.name)) or peer.link is None:
+                    await trio.sleep(_FIRST_PAUSE_S / 5)
+        if peer is None or peer.link is None or peer.member.incarnation != identity.incarnation:
+            raise PeerUnreachableError(f"the node at {address} closed the link before it was set up")
+        peer.addresses = list(dict.fromkeys([address, *peer.addresses]))[:_ADDRESSES]
+        return peer
+
+    async def _dial_seed(self, seed: Address) -> Peer:
+        peer = await self._dial(seed)
+        if peer is not self._mesh.me:
+            await self._learn_from(peer)
+        return peer
+
+    async def _pause(self, failures: int) -> None:
+        longest = min(limits.REDIAL_MAX_S, self._mesh.timing.suspect_s)
+        await trio.sleep(min(longest, _FIRST_PAUSE_S * 2 ** min(failures, 20)) * self._rng.uniform(0.5, 1))
+
+    async def _keep_seed(self, seed: Address, peer: Peer | None) -> None:
+        failures, complaint = 0, ""
+        while peer is not self._mesh.me and not self._mesh.leaving:
+            while peer is not None and peer.link is not None:
+                await peer.wait_changed()
+            await self._pause(failures)
+            if peer is not None and peer.link is not None:
+                continue
+            try:
+                peer, failures = await self._dial_seed(seed), 0
+            except TrionodeError as error:
+                failures += 1
+                if not isinstance(error, PeerUnreachableError) and str(error) != complaint:
+                    log.error("%s", complaint := str(error))
+
+    def _follow(self, peer: Peer) -> None:
+        if peer not in self._tried:
+            self._tried[peer] = trio.Event()
+            self._mesh.nursery.start_soon(self._keep_linked, peer)
+
+    async def _keep_linked(self, peer: Peer) -> None:
+        failures = 0
+        while self._mesh.peers.get(peer.name) is peer and not self._mesh.leaving:
+            if peer.link is None:
+                await self._redial(peer)
+            self._tried[peer].set()
+            while peer.link is not None:
+                failures = 0
+                await peer.wait_changed()
+            await self._pause(failures)
+            failures += 1
+        self._tried.pop(peer).set()
+
+    async def _redial(self, peer: Peer) -> None:
+        incarnation = peer.member.incarnation
+        for address in list(peer.addresses):
+            vacated = False
+            try:
+                vacated = await self._dial(address) is not peer
+            except TrionodeError as error:
+                log.debug("%s", error)
+                vacated = isinstance(error.__cause__, ConnectionRefusedError)
+            if peer.link is not None:
+                return
+            if vacated and address == peer.own_address and peer.member.incarnation == incarnation:
+                self._mesh.mark_exited(peer)
+
+    def _on_adopted(self, peer: Peer, link: Link) -> None:
+        seen_at = link.stream.remote_host
+        declared = _usable_addresses(peer.member, seen_at)
+        peer.own_address = None
+        if declared and not peer.member.advertised:
+            first = declared[0]
+            if first.host == seen_at or (first.is_loopback and is_loopback_host(seen_at)):
+                peer.own_address = first
+            elif not is_loopback_host(seen_at):  # it may have several interfaces, and have guessed wrong
+                declared.insert(0, replace(first, host=seen_at))
+        peer.addresses = list(dict.fromkeys([*declared, *peer.addresses]))[:_ADDRESSES]
+        self._follow(peer)
+
+    # Learning of others.
+
+    def _on_ask_members(self, asker: Peer, message: AskMembers) -> Members:
+        return Members(
+            [
+                msgspec.structs.replace(peer.member, addresses=tuple(map(str, peer.addresses)))
+                for peer in self._mesh.peers.values()
+                if peer.usable
+            ]
+        )
+
+    async def _learn_from(self, source: Peer) -> None:
+        mesh = self._mesh
+        answer = None
+        with contextlib.suppress(TrionodeError):
+            answer = await source.ask(AskMembers(), Members)
+        if answer is None or source.link is None:
+            return
+        for member in answer.members[: limits.PEERS]:
+            peer = mesh.peers.get(member.name)
+            if member.name == mesh.name or (peer is not None and peer.link is not None):
+                continue
+            if peer is None:
+                self._make_room()
+                peer = mesh.peers[member.name] = Peer(member, mesh.timing)
+            addresses = _usable_addresses(member, source.link.stream.remote_host)
+            peer.addresses = list(dict.fromkeys([*addresses, *peer.addresses]))[:_ADDRESSES]
+            self._follow(peer)
+
+    def _make_room(self) -> None:
+        if len(self._mesh.peers) >= 2 * limits.PEERS:
+            stalest = max(self._mesh.peers.values(), key=lambda peer: (peer.link is None, peer.silence_s))
+            self._mesh.on_gone(stalest)
+            self._mesh.forget(stalest)
+
+    def _on_heartbeat(self, peer: Peer, message: Heartbeat) -> None:
+        """Two nodes with different links compare their lists, once for each difference."""
+        views = self._mesh.digest, message.members
+        if views[0] == views[1]:
+            self._compared.pop(peer.name, None)
+        elif not self._comparing and self._compared.get(peer.name) != views:
+            self._compared[peer.name], self._comparing = views, True
+            self._mesh.nursery.start_soon(self._compare, peer)
+
+    async def _compare(self, peer: Peer) -> None:
+        await self._learn_from(peer)
+        await trio.sleep(self._mesh.timing.tick_s / 2)
+        self._comparing = False
+
+
+def _usable_addresses(member: Member, told_by: str) -> list[Address]:
+    """Another machine's loopback addresses mean nothing here."""
+    addresses = []
+    for text in member.addresses[:_ADDRESSES]:
+        with contextlib.suppress(ConfigError):
+            address = parse_address(text)
+            if not address.is_loopback or is_loopback_host(told_by):
+                addresses.append(address)
+    return addresses

@@ -1,0 +1,179 @@
+"""Another node, seen from this one. It outlives its links, and its name outlives a restart."""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal
+
+import trio
+
+from .. import limits
+from ..errors import PeerUnreachableError
+from ..net.addresses import Address
+from ..net.link import Link, LinkLostError, M, OnProgress
+from ..wire.messages import Message
+from ..wire.peer_messages import Member
+
+
+@dataclass(frozen=True)
+class Timing:
+    timeout_s: float
+
+    @property
+    def tick_s(self) -> float:
+        return min(limits.HEARTBEAT_S, self.timeout_s / 10)
+
+    @property
+    def suspect_s(self) -> float:
+        return min(limits.SUSPECT_S, self.timeout_s / 2)
+
+
+class Watch:
+    """Follows the progress of one call, over however many links it takes."""
+
+    def __init__(self, token: int, progress: OnProgress) -> None:
+        self.token = token
+        self.advanced = False  # on the latest link
+        self._progress = progress
+        self._done = -1
+
+    @contextmanager
+    def on(self, link: Link) -> Iterator[None]:
+        self.advanced = False
+        link.watchers[self.token] = self._note
+        try:
+            yield
+        finally:
+            del link.watchers[self.token]
+
+    def _note(self, peer: str, done: int, total: int) -> None:
+        if done > self._done:
+            self._done, self.advanced = done, True
+            self._progress(peer, done, total)
+
+
+class Peer:
+    def __init__(self, member: Member, timing: Timing) -> None:
+        self.name = member.name
+        self.member = member
+        self.link: Link | None = None
+        self.linked_at = 0.0
+        self.addresses: list[Address] = []  # the most promising first
+        self.own_address: Address | None = None  # a refusal here proves that it has exited
+        # Counted in heartbeats that this node ran, so that a node waking from a pause blames nobody.
+        self.silence_s = timing.suspect_s
+        self.exited = False
+        self.left = False  # it said goodbye
+        self.synced = False  # its names were merged on this link
+        self.foreign_tasks = 0
+        self._timing = timing
+        self._suspect_s = timing.suspect_s
+        self._changed = trio.lowlevel.ParkingLot()
+        self._impatient: dict[trio.CancelScope, None] = {}
+
+    @property
+    def alive(self) -> bool:
+        return self.silence_s < self._suspect_s and not self.exited
+
+    @property
+    def usable(self) -> bool:
+        return self.link is not None and not self.link.closed and self.silence_s < self._suspect_s
+
+    @property
+    def down(self) -> bool:
+        """Calls that need it fail. One with a data directory is given time to restart."""
+        return self.silence_s >= self._timing.timeout_s or (self.exited and not self.member.durable)
+
+    @property
+    def state(self) -> Literal["alive", "suspect", "down", "exited"]:
+        return "exited" if self.exited else "alive" if self.alive else "down" if self.down else "suspect"
+
+    @property
+    def address(self) -> str:
+        return next(iter(self.member.addresses), "")
+
+    def unreachable(self) -> PeerUnreachableError:
+        why = "has exited" if self.exited else f"has been silent for {self.silence_s:.0f} s"
+        return PeerUnreachableError(
+            f"node {self.name!r} at {self.address} {why}: check that it is running and reachable"
+        )
+
+    def notify(self) -> None:
+        self._changed.unpark_all()
+        if not self.alive:
+            for scope in self._impatient:
+                scope.cancel()
+
+    async def wait_changed(self) -> None:
+        await self._changed.park()
+
+    def send(self, message: Message) -> None:
+        """Dropped if there is no link. Whoever relies on it says it again on the next one."""
+        if self.link is not None:
+            self.link.send(message)
+
+    async def wait_linked(self) -> Link:
+        while self.link is None or self.link.closed:
+            if self.down:
+                raise self.unreachable()
+            await self._changed.park()
+        return self.link
+
+    async def call(self, message: Message, expect: type[M], *, watch: Watch | None = None) -> M:
+        """Ask, again on each new link, until the peer is down. Every question must be safe to repeat."""
+        failing_since = None
+        while True:
+            link = await self.wait_linked()
+            began = trio.current_time()
+            try:
+                if watch is None:
+                    return await link.call(message, expect)
+                with watch.on(link):
+                    return await link.call(message, expect)
+            except LinkLostError:
+                now = trio.current_time()
+                if (
+                    failing_since is None
+                    or now - began > self._timing.suspect_s
+                    or (watch and watch.advanced)
+                ):
+                    failing_since = now
+                if now - failing_since > self._timing.timeout_s:  # it links, but never for long enough
+                    raise
+
+    async def ask(self, message: Message, expect: type[M]) -> M | None:
+        """Like ``call``, but gives None as soon as the peer is suspect."""
+        if not self.alive:
+            return None
+        with trio.CancelScope() as scope:
+            self._impatient[scope] = None
+            try:
+                return await self.call(message, expect)
+            except PeerUnreachableError:
+                pass
+            finally:
+                del self._impatient[scope]
+        return None
+
+
+class Loopback(Peer):
+    """This node as its own peer, so that one-way messages need no special case for it."""
+
+    def __init__(self, member: Member, timing: Timing) -> None:
+        super().__init__(member, timing)
+        self.silence_s = 0.0
+        self._inbox: deque[Message] = deque()
+
+    @property
+    def usable(self) -> bool:
+        return True
+
+    def send(self, message: Message) -> None:
+        self._inbox.append(message)
+        self.notify()
+
+    async def receive(self) -> Message:
+        while not self._inbox:
+            await self.wait_changed()
+        return self._inbox.popleft()

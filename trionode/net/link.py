@@ -1,0 +1,305 @@
+"""A connection: one nursery, with a reader, a writer, and a task for each question being answered."""
+
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple, TypeVar
+
+import trio
+
+from .. import limits
+from ..errors import ClosedError, PeerUnreachableError, ProtocolError, TrionodeError
+from ..wire import frames
+from ..wire.messages import ONE_WAY, Advanced, Cancel, Dialect, Failure, Message, Ok, encode
+from .reader import FrameReader, Sink
+from .stream import Stream
+
+log = logging.getLogger("trionode")
+
+M = TypeVar("M", bound=Message)
+Answer = Message | Awaitable[Message | None] | None
+"""A handler answers at once, or returns an awaitable that the link runs in a task. None means ``Ok``."""
+OnProgress = Callable[[str, int, int], None]
+
+
+class LinkLostError(PeerUnreachableError):
+    """The link ended before the answer came. The question may have been acted on."""
+
+
+class Chunk(NamedTuple):
+    token: int
+    offset: int
+    data: bytes | memoryview
+    checksum: int
+    place: tuple[int, int] | None = None  # a descriptor and offset with the same bytes, for sendfile
+
+
+class _Question:
+    __slots__ = ("abandoned", "answer", "answered")
+
+    def __init__(self) -> None:
+        self.answered = trio.Event()
+        self.answer: Message | None = None
+        self.abandoned = False
+
+
+def _ignore(*args: Any) -> None:
+    pass
+
+
+class Link:
+    def __init__(
+        self, stream: Stream, dialect: Dialect, handle: Callable[[Message], Answer], label: str
+    ) -> None:
+        self.stream = stream
+        self.handle = handle
+        self.label = label
+        self.reader = FrameReader(stream, self._dispatch, self.flush, self._was_issued)
+        self.closed = False
+        self.error: Exception | None = None
+        self.on_room: Callable[[], None] = _ignore
+        self.on_unwanted: Callable[[Message], None] = _ignore  # an answer whose caller has left
+        self.watchers: dict[int, OnProgress] = {}
+        self._dialect = dialect
+        self._scope = trio.CancelScope()
+        self._tokens = 0
+        self._asked: dict[int, _Question] = {}
+        self._answering: dict[int, trio.CancelScope] = {}
+        self._control: deque[bytes] = deque()
+        self.backlog_bytes = 0
+        self.backlog_limit: float = limits.BACKLOG_BYTES
+        # One chunk waits while one is written: enough to keep the socket busy, and little to overtake.
+        self._chunks_in, self._chunks_out = trio.open_memory_channel[Chunk](1)
+        self._writing = False
+        self._corked = False
+        self._work = trio.lowlevel.ParkingLot()
+        self._drained = trio.lowlevel.ParkingLot()
+
+    async def run(self) -> None:
+        """Serve until the link ends. Whatever goes wrong ends only this link, and is left in ``error``."""
+        try:
+            with self._scope:
+                async with trio.open_nursery() as self._nursery:
+                    self._nursery.start_soon(self._guard, self._write)
+                    await self._guard(self.reader.run)
+                    self.close()
+        finally:
+            self.close()
+            self.stream.close()
+
+    def close(self, error: Exception | None = None) -> None:
+        if self.closed:
+            return
+        self.closed, self.error = True, error
+        self._scope.cancel()
+        self._chunks_out.close()
+        self._control.clear()
+        self._drained.unpark_all()
+        for question in self._asked.values():
+            question.answered.set()
+        self.reader.abandon(self.lost())
+
+    def lost(self) -> LinkLostError:
+        why = f" ({self.error})" if self.error else ""
+        return LinkLostError(f"the link to {self.label} ended{why}: check that it is running and reachable")
+
+    async def _guard(self, job: Callable[..., Awaitable[None]], *args: Any) -> None:
+        try:
+            await job(*args)
+        except Exception as error:
+            if isinstance(error, ProtocolError):
+                log.warning("closing the link to %r: %r", self.label, str(error))
+            elif not isinstance(error, OSError):
+                log.exception("closing the link to %r after an internal error", self.label)
+            # Without its traceback, whose frames would pin memory of the store.
+            self.close(error.with_traceback(None))
+
+    # Questions and answers.
+
+    def new_token(self) -> int:
+        self._tokens += 1
+        return self._tokens
+
+    def _was_issued(self, token: int) -> bool:
+        return 0 < token <= self._tokens
+
+    def expect(self, sink: Sink, token: int) -> None:
+        if self.closed:
+            raise self.lost()
+        self.reader.sinks[token] = sink
+
+    async def call(self, message: Message, expect: type[M]) -> M:
+        """Ask and wait. The question is queued before the first checkpoint, so calls keep their order."""
+        if self.closed:
+            raise self.lost()
+        number, question = self.new_token(), _Question()
+        frame = encode(number, message)
+        self._asked[number] = question
+        self.send_frame(frame)
+        try:
+            await question.answered.wait()
+        except BaseException:
+            if question.answer is not None:
+                self.on_unwanted(question.answer)
+            else:
+                question.abandoned = True
+                self.send(Cancel(number))
+            raise
+        answer = question.answer
+        if isinstance(answer, expect):
+            return answer
+        if isinstance(answer, Failure):
+            raise answer.exception()
+        if answer is not None:
+            self.close(ProtocolError(f"{type(answer).__name__} does not answer {type(message).__name__}"))
+        raise self.lost()
+
+    def _dispatch(self, body: bytes | memoryview) -> None:
+        if self.closed:
+            return
+        self._corked = True  # the answers to one read go out in one write
+        number, message = self._dialect.decode(body)
+        if number < 0:
+            question = self._asked.pop(-number, None)
+            if question is None:
+                raise ProtocolError("an answer to no question")
+            question.answer = message
+            question.answered.set()
+            if question.abandoned:
+                self.on_unwanted(message)
+        elif type(message) is Cancel:
+            if scope := self._answering.get(message.call):
+                scope.cancel()
+        elif type(message) is Advanced:
+            if watcher := self.watchers.get(message.token):
+                watcher(message.peer, message.done, message.total)
+        else:
+            try:
+                answer = self.handle(message)
+            except TrionodeError as error:
+                answer = self._as_failure(number, error)
+            if answer is None or isinstance(answer, Message):
+                self._reply(number, answer)
+            else:
+                scope = self._answering[number] = trio.CancelScope()
+                self._nursery.start_soon(self._guard, self._answer, number, answer, scope)
+
+    async def _answer(self, number: int, work: Awaitable[Message | None], scope: trio.CancelScope) -> None:
+        answer: Message | None = Failure.of(ClosedError("the call was cancelled"))
+        try:
+            with scope:
+                answer = await work
+        except TrionodeError as error:
+            answer = self._as_failure(number, error)
+        finally:
+            self._answering.pop(number, None)
+        self._reply(number, answer)
+
+    @staticmethod
+    def _as_failure(number: int, error: TrionodeError) -> Failure:
+        if number == ONE_WAY or isinstance(error, ProtocolError):
+            raise error
+        return Failure.of(error)
+
+    def _reply(self, number: int, answer: Message | None) -> None:
+        if number != ONE_WAY:
+            self.send_frame(encode(-number, Ok() if answer is None else answer))
+
+    # Writing.
+
+    def send(self, message: Message) -> None:
+        """Queue a control message, ahead of all chunks. On a closed link it is dropped."""
+        self.send_frame(encode(ONE_WAY, message))
+
+    def send_with_next(self, message: Message) -> None:
+        """Like ``send``, but shares a system call with the next message, or waits for ``flush``."""
+        corked, self._corked = self._corked, True
+        self.send(message)
+        self._corked = corked
+
+    def send_express(self, token: int, data: bytes) -> None:
+        """Queue a small chunk as if it were a control message."""
+        self.send_frame(frames.pack_header(frames.CHUNK, len(data), token, 0, frames.checksum(data)) + data)
+
+    def send_frame(self, frame: bytes) -> None:
+        if self.closed:
+            return
+        self._control.append(frame)
+        self.backlog_bytes += len(frame)
+        if self.backlog_bytes > self.backlog_limit:
+            self.close(ProtocolError("it asks for more than it reads"))
+        elif not self._corked:
+            self.flush()
+
+    def flush(self) -> None:
+        """While the writer is idle, spare a short message the trip through the scheduler."""
+        self._corked = False
+        if self._writing or not self._control:
+            return
+        data = self._take_control()
+        sent = self.stream.send_nowait(data)
+        if sent < len(data):
+            self._control.appendleft(data[sent:])
+            self.backlog_bytes += len(data) - sent
+        if self._control:
+            self._wake_writer()
+
+    def _take_control(self) -> bytes:
+        batch, size = [], 0
+        while self._control and size < limits.CONTROL_FRAME_BYTES:
+            batch.append(self._control.popleft())
+            size += len(batch[-1])
+        self.backlog_bytes -= size
+        return b"".join(batch)
+
+    def _wake_writer(self) -> None:
+        self._writing = True
+        self._work.unpark_all()
+
+    @property
+    def idle(self) -> bool:
+        return not self._writing
+
+    @property
+    def has_room(self) -> bool:
+        return not self.closed and not self._chunks_in.statistics().current_buffer_used
+
+    def send_chunk_nowait(self, chunk: Chunk) -> None:
+        self._chunks_in.send_nowait(chunk)
+        self._wake_writer()
+
+    async def send_chunk(self, chunk: Chunk) -> None:
+        try:
+            await self._chunks_in.send(chunk)
+        except trio.BrokenResourceError:
+            raise self.lost() from None
+        self._wake_writer()
+
+    async def wait_drained(self) -> None:
+        while self._writing and not self.closed:
+            await self._drained.park()
+
+    async def _write(self) -> None:
+        while not self.closed:
+            if self._control:
+                await self.stream.send_buffers([self._take_control()])
+            elif not await self._write_chunk():
+                self._writing = False
+                self._drained.unpark_all()
+                await self._work.park()
+                continue
+            await trio.lowlevel.checkpoint()
+
+    async def _write_chunk(self) -> bool:
+        try:
+            token, offset, data, checksum, place = self._chunks_out.receive_nowait()
+        except trio.WouldBlock:
+            return False
+        self._writing = True
+        self.on_room()
+        header = frames.pack_header(frames.CHUNK, len(data), token, offset, checksum)
+        if place is None:
+            await self.stream.send_buffers([header, data])
+        else:
+            await self.stream.send_file(header, memoryview(data), *place)
+        return True

@@ -1,0 +1,252 @@
+"""A node: how its parts are wired together, and the order in which they start and stop."""
+
+import contextlib
+import logging
+import os
+import socket
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+
+import trio
+
+from . import limits
+from .api.session import Session
+from .api.submitting import PYTHON
+from .host.local import LocalHost
+from .host.resolver import Resolver
+from .host.server import Server
+from .host.services import Services
+from .host.status import Inspector
+from .mesh.membership import Membership
+from .mesh.mesh import Mesh
+from .mesh.peer import Timing
+from .net.addresses import Address
+from .net.gate import Gate
+from .net.stream import Listener, Stream
+from .objects.directory import Directory
+from .objects.fetch import Fetcher
+from .objects.holds import Holds
+from .objects.inboxes import Inboxes
+from .objects.keeping import Keeper
+from .objects.name_sync import NameSync
+from .objects.names import Naming
+from .objects.push import Pusher
+from .objects.repair import Repair
+from .settings import Addresses, Settings
+from .store.reading import Reading
+from .store.shelf import Shelf
+from .store.store import Store
+from .tasks.executor import Executor
+from .tasks.owner import Owner
+from .transfer.sender import Sender
+from .transfer.sends import Traffic
+from .wire.handshake import Identity
+from .wire.objects import NameState, pages
+from .wire.peer_messages import Member, Names
+from .world import World, open_background
+
+log = logging.getLogger("trionode")
+
+
+class Node(Session):
+    """A member of the cluster, made by ``open_node``."""
+
+    name: str
+    address: str
+    """What other nodes and clients dial."""
+
+    def __init__(
+        self, settings: Settings, world: World, mesh: Mesh, store: Store, gate: Gate, local: Address
+    ) -> None:
+        self.name, self.address = mesh.name, mesh.me.address
+        self._settings, self._local_address = settings, local
+        traffic = defaultdict[str, Traffic](Traffic)
+        directory = Directory(mesh.name, mesh.me.member.incarnation, store)
+        holds = Holds(mesh, directory)
+        fetcher = Fetcher(mesh, directory, holds, traffic)
+        naming = Naming(mesh, directory, holds)
+        keeper = Keeper(mesh, directory, holds, fetcher, naming)
+        reading = Reading(store, keeper.on_damage)
+        sender = Sender(mesh, store, reading, directory, fetcher.arriving, traffic)
+        inboxes = Inboxes(mesh, directory, keeper)
+        pusher = Pusher(mesh, directory, keeper, inboxes)
+        owner = Owner(mesh, directory, holds, fetcher)
+        # So that a task can connect to the node that it runs on.
+        environment = {"TRIONODE_NODE": str(local), "TRIONODE_SECRET": settings.secret.reveal()}
+        executor = Executor(
+            mesh, directory, fetcher, reading, lambda: world.start_process(store.arena.segment, environment)
+        )
+        self._services = services = Services(
+            mesh,
+            store,
+            reading,
+            directory,
+            holds,
+            fetcher,
+            sender,
+            naming,
+            pusher,
+            inboxes,
+            owner,
+            executor,
+            traffic,
+        )
+        resolver = Resolver(services)
+        self._inspector = Inspector(services)
+        self._server = Server(services, resolver, self._inspector)
+        self._membership = Membership(mesh, gate, world.random)
+        self._name_sync = NameSync(mesh, naming, holds)
+        self._repair = Repair(mesh, directory, holds, naming, keeper, pusher)
+        self._local = LocalHost(services, resolver, self._inspector)
+        super().__init__(self._local, world.run_thread, settings.allow_pickle)
+
+    def __repr__(self) -> str:
+        return f"<trionode.Node {self.name!r} at {self.address}>"
+
+    async def drain(self) -> None:
+        """Stop accepting objects, and hand over the named ones that would be lost with this node.
+
+        Gives up when it makes no progress, and logs what is lost.
+        """
+        await self.statistics()  # a checkpoint, and raises if the node is closed
+        await self._local.until_closed(self._repair.drain())
+
+    async def _start(self, names: list[NameState], gate: Gate, listeners: list[Listener]) -> None:
+        s = self._services
+        for page in pages(names):
+            s.naming.apply(Names(list(page), {}), stored=True)
+            await trio.lowlevel.checkpoint()
+        self._remove_unnamed()
+        jobs = [
+            s.mesh.run,
+            s.sender.scheduler.run,
+            s.holds.run,
+            s.owner.run,
+            s.executor.run,
+            s.store.shelf.run,
+        ]
+        for job in [*jobs, self._repair.run, self._repair.resume, self._local.run_sweeper, self._tidy]:
+            s.mesh.nursery.start_soon(job)
+        await s.executor.pool.start()
+        for listener in listeners:
+            s.mesh.nursery.start_soon(gate.serve, listener, self._accept)
+        await self._membership.join(self._settings.peers)
+        await self._name_sync.wait_in_step()
+
+    async def _accept(self, stream: Stream, identity: Identity) -> None:
+        await (self._membership if identity.role == "node" else self._server).accept(stream, identity)
+
+    async def _tidy(self) -> None:
+        while True:
+            await trio.sleep(min(self._services.mesh.timing.tick_s, 0.25))
+            await self._services.store.tidy(limits.IDLE_MEMORY_S)
+
+    def _remove_unnamed(self) -> None:
+        """Only names outlive a node, so nothing else should stay in its data directory."""
+        store, records = self._services.store, self._services.directory.records
+        for id in [id for id in store.copies if id not in records or not records[id].names]:
+            store.remove(id)
+
+    async def _stop(self) -> None:
+        await self._local.close()
+        self._services.store.shelf.closing = True
+        await self._services.mesh.leave()
+
+    async def _clean_up(self) -> None:
+        """Every task has ended. Memory that a view still reads is left alone."""
+        store = self._services.store
+        if store.shelf.disk.durable:
+            self._remove_unnamed()
+            await store.shelf.commit()
+        self._services.directory.records.clear()
+        await store.close()
+
+
+def open_node(
+    *,
+    name: str | None = None,
+    listen: Addresses | None = None,
+    advertise: Addresses | None = None,
+    peers: Addresses = (),
+    secret: str | bytes | None = None,
+    tls: bool = False,
+    memory: int | str | None = None,
+    disk: int | str | None = None,
+    data_dir: str | os.PathLike[str] | None = None,
+    workers: int = 0,
+    resources: Mapping[str, float] | None = None,
+    peer_timeout: float = 30,
+    allow_pickle: bool = True,
+) -> AbstractAsyncContextManager[Node]:
+    """Run a node for the length of an ``async with`` block.
+
+    The block is entered once each of ``peers`` has been tried and the names are in step. A peer that is down
+    is retried in the background; one that refuses the secret or the version raises.
+    """
+    return run_node(Settings.check(**locals()), World())
+
+
+@asynccontextmanager
+async def run_node(settings: Settings, world: World) -> AsyncIterator[Node]:
+    async with contextlib.AsyncExitStack() as stack:
+        disk = await world.run_thread(world.open_disk, settings.data_dir)
+        stack.push_async_callback(_shielded, world.run_thread, disk.close)
+        store = Store(settings.memory_bytes, Shelf(disk, world.run_thread), shared=world.shared_memory)
+        names = await store.load(settings.disk_bytes)
+
+        incarnation = world.random.getrandbits(64)
+        name = (
+            settings.name
+            or disk.node_name
+            or f"{socket.gethostname().partition('.')[0][:40]}-{incarnation >> 40:06x}"
+        )
+        identity = Identity("node", name, incarnation)
+        gate = Gate(
+            world.network, settings.secret, identity, tls=settings.tls, random_bytes=world.random.randbytes
+        )
+        listeners = []
+        for address in settings.listen:
+            listeners.append(await gate.listen(address))
+            stack.callback(listeners[-1].close)
+        bound = [listener.address for listener in listeners]
+        if exposed := [
+            address for address in bound if not address.is_loopback and address.scheme in ("tcp", "ws")
+        ]:
+            if not settings.tls:
+                log.warning(
+                    "links to %s are not encrypted: on a network that you do not trust, use tls", exposed[0]
+                )
+        if disk.durable:
+            await store.shelf.attempt(disk.remember, name)
+
+        addresses = tuple(map(str, settings.addresses(bound)))
+        member = Member(
+            name,
+            incarnation,
+            addresses,
+            bool(settings.advertise),
+            disk.durable,
+            settings.workers,
+            settings.resources,
+            PYTHON,
+        )
+        node = None
+        try:
+            async with open_background() as nursery:
+                mesh = Mesh(member, Timing(settings.peer_timeout_s), nursery)
+                node = Node(settings, world, mesh, store, gate, bound[0].from_here())
+                try:
+                    await node._start(names, gate, listeners)
+                    del names
+                    yield node
+                finally:
+                    await _shielded(node._stop)
+        finally:
+            if node is not None:
+                await _shielded(node._clean_up)
+
+
+async def _shielded(job: Callable[..., Awaitable[object]], *args: object) -> None:
+    with trio.CancelScope(shield=True):
+        await job(*args)

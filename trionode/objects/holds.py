@@ -1,0 +1,174 @@
+"""Keeps copies alive for other nodes' refs, and asks other nodes to do the same for ours.
+
+Any of these messages may be lost with a link. So on each new link, a node repeats its holds, and tells the
+peer what it keeps for it; the peer answers each with a hold or a release.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import trio
+
+from ..mesh.mesh import Mesh, for_each
+from ..mesh.peer import Peer
+from ..wire.objects import pages
+from ..wire.peer_messages import Copies, Have, Locate, Release
+from .directory import Directory, Record, adding, without
+
+
+class Holds:
+    def __init__(self, mesh: Mesh, directory: Directory) -> None:
+        self._mesh, self._directory = mesh, directory
+        self._records, self._copies = directory.records, directory.store.copies
+        mesh.route(Locate, self._on_locate)
+        mesh.route(Have, self._on_have)
+        mesh.route(Release, self._on_release)
+        mesh.on_linked.append(self._repeat_holds)
+        mesh.on_gone.append(self._end_holds)
+
+    # Our refs.
+
+    async def confirm(self, record: Record) -> bool:
+        """Hold an object wherever it is. False if no live node has it, so a free may have come first."""
+        here = self._copies.get(record.descriptor.id)
+        if not record.confirmed:
+            holders = [peer for name in record.holders if (peer := self._mesh.peers.get(name))]
+            if here is not None and here.kept:
+                for peer in holders:
+                    self.hold_at(peer, [record])
+                record.confirmed = True
+            else:
+                kept = await self.survey([record], holders, hold=True)
+                if not kept:
+                    others = [peer for peer in self._mesh.alive() if peer not in holders]
+                    kept = await self.survey([record], others, hold=True)
+                record.confirmed = bool(kept) and record.refs > 0
+        return record.confirmed or record.descriptor.id in self._copies
+
+    def hold_at(self, peer: Peer, records: Sequence[Record]) -> None:
+        """Hold without waiting for an answer."""
+        ids = []
+        for record in records:
+            if record.refs:
+                record.held_at = adding(record.held_at, peer.name)
+                ids.append(record.descriptor.id)
+        for page in pages(ids):
+            peer.send(Locate(list(page), True))
+
+    async def survey(
+        self,
+        records: Sequence[Record],
+        peers: Iterable[Peer],
+        *,
+        hold: bool = False,
+        patience_s: float = math.inf,
+    ) -> dict[bytes, list[str]]:
+        """Ask who has these, and correct the hints. Returns each one's keepers that are not draining."""
+        keepers: defaultdict[bytes, list[str]] = defaultdict(list)
+
+        async def ask(peer: Peer) -> None:
+            for page in pages(records):
+                if hold and not peer.alive:
+                    self.hold_at(peer, page)
+                for record in page if hold else ():
+                    if record.refs:
+                        record.held_at = adding(record.held_at, peer.name)
+                answer = None
+                with trio.move_on_after(patience_s):
+                    answer = await peer.ask(Locate([record.descriptor.id for record in page], hold), Copies)
+                if answer is None:
+                    return
+                found = {*answer.kept, *answer.cached}
+                for record in page:
+                    change = adding if record.descriptor.id in found else without
+                    record.holders = change(record.holders, peer.name)
+                for id in () if answer.draining and not hold else answer.kept:
+                    keepers[id].append(peer.name)
+
+        await for_each(peers, ask)
+        return dict(keepers)
+
+    async def run(self) -> None:
+        """Send releases, in batches."""
+        directory = self._directory
+        while True:
+            while not directory.releases:
+                await directory.released.park()
+            name, ids = directory.releases.popitem()
+            for page in pages(ids):
+                # Left out if it has been held again since, or this would overtake that hold.
+                owed = [id for id in page if not (now := self._records.get(id)) or name not in now.held_at]
+                if owed and (peer := self._mesh.peers.get(name)):
+                    peer.send(Release(owed))
+                await trio.lowlevel.checkpoint()
+
+    def _repeat_holds(self, peer: Peer) -> None:
+        self.hold_at(peer, [record for record in self._records.values() if peer.name in record.held_at])
+
+    def _on_have(self, peer: Peer, message: Have) -> None:
+        wanted, unwanted = [], []
+        for id in message.ids:
+            record = self._records.get(id)
+            if record is not None:
+                record.holders = adding(record.holders, peer.name)
+            if record is not None and record.refs:
+                wanted.append(record)
+            elif message.held:
+                unwanted.append(id)
+        self.hold_at(peer, wanted)
+        if unwanted:
+            peer.send(Release(unwanted))
+
+    # Their refs.
+
+    def announce(self, records: Sequence[Record]) -> None:
+        """Tell every node of new kept copies of named objects."""
+        for page in pages([record.descriptor.id for record in records]):
+            for peer in self._mesh.peers.values():
+                peer.send(Have(list(page), False))
+
+    def inherit(self, record: Record, names: Iterable[str]) -> None:
+        """A new copy is kept for whoever held the one that it came from."""
+        for name in names:
+            if (peer := self._mesh.peers.get(name)) and not peer.exited and name not in record.holds:
+                record.holds += (name,)
+                peer.send(Have([record.descriptor.id], True))
+
+    async def review(self, peer: Peer) -> None:
+        """The peer's names are merged, so its releases can be trusted from here on."""
+        peer.synced, link = True, peer.link
+        for page in pages(list(self._records.values())):
+            held = [record.descriptor.id for record in page if peer.name in record.holds]
+            named = [
+                id
+                for record in page
+                if record.names and (copy := self._copies.get(id := record.descriptor.id)) and copy.kept
+            ]
+            for ids, is_held in (held, True), (named, False):
+                if ids and link is not None:
+                    link.send(Have(ids, is_held))
+            await trio.lowlevel.checkpoint()
+
+    def _on_locate(self, peer: Peer, message: Locate) -> Copies:
+        answer = Copies([], [], self._mesh.draining)
+        for id in message.ids:
+            if (copy := self._copies.get(id)) is not None:
+                (answer.kept if copy.kept else answer.cached).append(id)
+            if message.hold and (record := self._records.get(id)) is not None:
+                record.holds = adding(record.holds, peer.name)
+        return answer
+
+    def _on_release(self, peer: Peer, message: Release) -> None:
+        # Before its names are merged, we may not know of the name that it gave before letting go.
+        if peer.synced:
+            self._release(peer, filter(None, map(self._records.get, message.ids)))
+
+    def _end_holds(self, peer: Peer) -> None:
+        self._release(peer, [record for record in self._records.values() if peer.name in record.holds])
+
+    def _release(self, peer: Peer, records: Iterable[Record]) -> None:
+        only = (peer.name,)
+        for record in records:
+            record.holds = () if record.holds == only else without(record.holds, peer.name)
+            self._directory.collect(record)

@@ -1,0 +1,115 @@
+"""Inboxes: pushed objects handed to a reader, each once, in each sender's order."""
+
+from collections import deque
+from collections.abc import Awaitable
+
+import trio
+from msgspec.structs import replace
+
+from ..errors import ClosedError, NameTakenError
+from ..mesh.mesh import Mesh
+from ..mesh.peer import Peer
+from ..net.link import OnProgress
+from ..wire.peer_messages import Deliver
+from .directory import Directory, Record
+from .keeping import Keeper, progress_to
+
+
+class Inbox:
+    def __init__(self, name: str, capacity: int) -> None:
+        self.name = name
+        self.free = capacity  # a place is taken before the bytes flow, so the buffer bounds memory too
+        self.records: deque[Record] = deque()  # each with a ref
+        self.closed = False
+
+
+class Inboxes:
+    def __init__(self, mesh: Mesh, directory: Directory, keeper: Keeper) -> None:
+        self._mesh, self._directory, self._keeper = mesh, directory, keeper
+        self._open: dict[str, Inbox] = {}
+        self._delivered: dict[str, dict[str, int]] = {}  # sender → inbox → the next serial
+        self._changed: dict[str, trio.lowlevel.ParkingLot] = {}
+        mesh.route(Deliver, self._on_deliver)
+        mesh.on_gone.append(self._on_gone)
+
+    def _on_gone(self, peer: Peer) -> None:
+        self._delivered.pop(peer.name, None)
+
+    async def _wait(self, name: str) -> None:
+        lot = self._changed.setdefault(name, trio.lowlevel.ParkingLot())
+        try:
+            await lot.park()
+        finally:
+            if not lot and self._changed.get(name) is lot:
+                del self._changed[name]
+
+    def _notify(self, name: str) -> None:
+        if lot := self._changed.pop(name, None):
+            lot.unpark_all()
+
+    def open(self, name: str, capacity: int) -> Inbox:
+        if name in self._open:
+            raise NameTakenError(
+                f"the inbox {name!r} is already open on this node: it has one reader at a time"
+            )
+        inbox = self._open[name] = Inbox(name, capacity)
+        self._notify(name)
+        return inbox
+
+    def close(self, inbox: Inbox) -> None:
+        inbox.closed = True
+        del self._open[inbox.name]
+        while inbox.records:
+            self._directory.unref(inbox.records.popleft())
+        self._notify(inbox.name)
+
+    async def first(self, inbox: Inbox) -> Record:
+        while not inbox.records:
+            if inbox.closed:
+                raise ClosedError(f"the inbox {inbox.name!r} is closed")
+            await self._wait(inbox.name)
+        return inbox.records[0]
+
+    def remove_first(self, inbox: Inbox) -> None:
+        if inbox.records:
+            self._directory.unref(inbox.records.popleft())
+            inbox.free += 1
+            self._notify(inbox.name)
+
+    def _on_deliver(self, peer: Peer, message: Deliver) -> Awaitable[None]:
+        return self.deliver(peer, message, progress_to(peer.link, message.keep.progress))
+
+    async def deliver(self, sender: Peer, message: Deliver, progress: OnProgress | None) -> None:
+        objects, delivered = message.keep.objects, self._delivered.setdefault(sender.name, {})
+        total = sum(found.descriptor.size for found in objects)
+
+        def position() -> int:
+            return max(0, delivered.get(message.inbox, 0) - message.serial)
+
+        def report(peer: str, done: int, part_total: int) -> None:
+            if progress is not None:
+                progress(peer, before + done, total)
+
+        while (start := position()) < len(objects):
+            inbox = self._open.get(message.inbox)
+            if inbox is None or not inbox.free:
+                await self._wait(message.inbox)
+                continue
+            part = objects[start : start + inbox.free]
+            before = sum(found.descriptor.size for found in objects[:start]) if progress else 0
+            records = [self._directory.learn(found.descriptor, found.holders) for found in part]
+            self._directory.pin(records)
+            inbox.free -= len(part)
+            unused = len(part)
+            try:
+                await self._keeper.keep(sender, replace(message.keep, objects=part), report)
+                if not inbox.closed and position() == start:
+                    delivered[message.inbox] = message.serial + start + len(part)
+                    for record in records:
+                        record.refs += 1
+                    inbox.records += records
+                    unused = 0
+            finally:
+                inbox.free += unused
+                self._directory.unpin(records)
+                self._notify(inbox.name)

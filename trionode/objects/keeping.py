@@ -1,0 +1,102 @@
+"""The receiving end of a push: fetch, keep, and hold for the sender."""
+
+import contextlib
+from collections.abc import Awaitable, Sequence
+from functools import partial
+
+import trio
+
+from ..errors import ClosedError, TrionodeError
+from ..mesh.mesh import Mesh
+from ..mesh.peer import Peer
+from ..net.link import Link, OnProgress
+from ..store.copies import Copy
+from ..wire.messages import Advanced
+from ..wire.peer_messages import Keep
+from .directory import Directory, Record, adding
+from .fetch import Fetch, Fetcher
+from .holds import Holds
+from .names import Naming
+
+
+class Keeper:
+    def __init__(
+        self, mesh: Mesh, directory: Directory, holds: Holds, fetcher: Fetcher, naming: Naming
+    ) -> None:
+        self._mesh, self._directory, self._holds = mesh, directory, holds
+        self._fetcher, self._naming = fetcher, naming
+        mesh.route(Keep, self._on_keep)
+
+    def _on_keep(self, peer: Peer, message: Keep) -> Awaitable[None]:
+        return self.keep(peer, message, progress_to(peer.link, message.progress))
+
+    def keep(self, sender: Peer, message: Keep, progress: OnProgress | None) -> Awaitable[None]:
+        """The transfers are queued before this returns, so that pushes keep their order."""
+        self._check_accepting()
+        records = [self._directory.learn(found.descriptor, found.holders) for found in message.objects]
+        if sender is not self._mesh.me:
+            for record in records:
+                record.holds = adding(record.holds, sender.name)
+        durable = message.durable or any(record.names for record in records)
+        fetch = self._fetcher.start(
+            records, kept=True, durable=durable, chain=message.chain, progress=progress
+        )
+        return self._finish(fetch, message, sender.link)
+
+    def _check_accepting(self) -> None:
+        if self._mesh.draining:
+            raise ClosedError(f"node {self._mesh.name!r} is draining, and takes no more objects")
+
+    async def _finish(self, fetch: Fetch, message: Keep, link: Link | None) -> None:
+        try:
+            await fetch.wait()
+            named = [record for record in fetch.records if record.names]
+            await self._naming.persist(fetch.records if message.durable else named)
+            self._check_accepting()  # a drain that began meanwhile may not have seen these
+            for record in fetch.records if message.holds else ():
+                self._holds.inherit(record, message.holds.get(record.descriptor.id, ()))
+            self._holds.announce(named)
+        finally:
+            if fetch.pending and link is not None and link.closed and not self._mesh.leaving:
+                self._mesh.nursery.start_soon(self._linger, fetch)
+            else:
+                fetch.close()
+
+    async def _linger(self, fetch: Fetch) -> None:
+        """The sender will ask again on its next link, and should find the transfer where it was."""
+        with fetch, trio.move_on_after(self._mesh.timing.timeout_s), contextlib.suppress(TrionodeError):
+            await fetch.wait()
+
+    async def restore(self, records: Sequence[Record]) -> bool:
+        """Fetch copies that this node should have, and no longer has whole."""
+        try:
+            with self._fetcher.start(records, kept=True, durable=records[0].names > 0, chain=None) as fetch:
+                await fetch.wait()
+                named = [record for record in records if record.names]
+                await self._naming.persist(named)
+                self._holds.announce(named)
+        except TrionodeError:
+            return False
+        return True
+
+    def on_damage(self, copy: Copy) -> None:
+        if (record := self._directory.records.get(copy.descriptor.id)) is not None:
+            record.damaged = True
+            if copy.kept:
+                record.pins += 1
+                self._mesh.nursery.start_soon(self._replace, record)
+
+    async def _replace(self, record: Record) -> None:
+        if await self.restore([record]):
+            record.damaged = False
+        self._directory.unpin([record])
+
+
+def progress_to(link: Link | None, token: int) -> OnProgress | None:
+    """Reports progress to whoever asked for it over ``link``."""
+    return partial(_send_progress, link, token) if token and link is not None else None
+
+
+def _send_progress(link: Link, token: int, peer: str, done: int, total: int) -> None:
+    if link.idle or done == total or link.backlog_bytes < 4096:  # a later report replaces a skipped one
+        link.send(Advanced(token, peer, done, total))

@@ -1,0 +1,131 @@
+"""Names that converge: each is a register with versions and a tombstone, merged without clocks."""
+
+import heapq
+from collections.abc import Iterator
+
+import msgspec
+from msgspec.structs import replace
+from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
+
+from .. import limits
+from ..wire.objects import Descriptor, NameState, Version
+
+BUCKETS = 1024  # two nodes find their differences by comparing a digest of each
+
+
+def merge(ours: NameState, theirs: NameState) -> NameState:
+    """A version survives unless one side has seen it and no longer has it. Of several, the highest wins."""
+    seen = dict(ours.seen)
+    for writer, serial in theirs.seen:
+        seen[writer] = max(serial, seen.get(writer, 0))
+    survivors: dict[tuple[int, int], Version] = {}
+    for state, other in (ours, theirs), (theirs, ours):
+        other_seen = dict(other.seen)
+        other_has = {(version.serial, version.writer) for version in other.versions}
+        for version in state.versions:
+            key = version.serial, version.writer
+            if key in other_has or version.serial > other_seen.get(version.writer, 0):
+                if version.displaced or key not in survivors:
+                    survivors[key] = version
+    winner = max((key for key, version in survivors.items() if not version.displaced), default=None)
+    versions = (
+        version if key == winner else replace(version, displaced=True)
+        for key, version in sorted(survivors.items())
+    )
+    return NameState(ours.name, tuple(sorted(seen.items())), tuple(versions))
+
+
+def label(name: str, version: Version) -> str:
+    """The name under which a version is listed."""
+    if not version.displaced:
+        return name
+    suffix = ".conflict-" + xxh3_64_hexdigest(f"{version.writer}/{version.serial}/{name}".encode())[:12]
+    return name.encode()[: limits.NAME_BYTES - len(suffix)].decode(errors="ignore") + suffix
+
+
+def _bucket(name: str) -> int:
+    return xxh3_64_intdigest(name.encode()) % BUCKETS
+
+
+def _digest(state: NameState) -> int:
+    return xxh3_64_intdigest(msgspec.msgpack.encode(state)) if state.seen else 0
+
+
+class NameTable:
+    def __init__(self, writer: int) -> None:
+        self.digest = 0
+        self.digests = [0] * BUCKETS
+        self.count = 0
+        self._writer = writer
+        self._buckets: dict[int, dict[str, NameState]] = {}
+        self._conflicts: dict[str, tuple[str, Version]] = {}
+
+    def state(self, name: str) -> NameState:
+        bucket = self._buckets.get(_bucket(name))
+        return (bucket and bucket.get(name)) or NameState(name, (), ())
+
+    def bucket(self, number: int) -> list[NameState]:
+        return list(self._buckets.get(number, {}).values())
+
+    def find(self, name: str) -> tuple[str, Version] | None:
+        """The version listed under ``name``, and the name whose state it is part of."""
+        for version in self.state(name).versions:
+            if not version.displaced:
+                return name, version
+        return self._conflicts.get(name)
+
+    def resolve(self, name: str) -> Version | None:
+        found = self.find(name)
+        return found[1] if found else None
+
+    def listing(self, prefix: str = "") -> Iterator[list[tuple[str, Version]]]:
+        """What is listed, a bucket at a time, so that the caller can yield in between."""
+        for number in list(self._buckets):
+            yield [
+                (state.name, version)
+                for state in self.bucket(number)
+                if state.name.startswith(prefix)
+                for version in state.versions
+                if not version.displaced
+            ]
+        yield [(name, found[1]) for name, found in self._conflicts.items() if name.startswith(prefix)]
+
+    def propose(self, name: str, descriptor: Descriptor | None, copies: int) -> list[NameState]:
+        """The states that remove what is listed under ``name``, and list ``descriptor`` there if given."""
+        states = {}
+        if found := self.find(name):
+            old = self.state(found[0])
+            states[old.name] = replace(old, versions=tuple(v for v in old.versions if v != found[1]))
+        if descriptor is not None:
+            old = states.get(name) or self.state(name)
+            seen = dict(old.seen)
+            seen[self._writer] = serial = seen.get(self._writer, 0) + 1
+            version = Version(self._writer, serial, descriptor, copies)
+            states[name] = NameState(name, tuple(sorted(seen.items())), (*old.versions, version))
+        return list(states.values())
+
+    def apply(self, incoming: NameState) -> tuple[NameState, NameState] | None:
+        """Merge a state in. Returns the state before and after, if that changed anything."""
+        old = self.state(incoming.name)
+        fresh = not old.seen and len(incoming.seen) == 1 and len(incoming.versions) <= 1
+        new = incoming if fresh else old if old == incoming else merge(old, incoming)
+        if new == old:
+            return None
+        number = _bucket(new.name)
+        self._buckets.setdefault(number, {})[new.name] = new
+        change = _digest(old) ^ _digest(new)
+        self.digests[number] ^= change
+        self.digest ^= change
+        self.count += len(new.versions) - len(old.versions)
+        for version in old.versions:
+            if version.displaced:
+                self._conflicts.pop(label(old.name, version), None)
+        for version in new.versions:
+            if version.displaced:
+                self._conflicts[label(new.name, version)] = new.name, version
+        return old, new
+
+
+def in_order(buckets: list[list[tuple[str, Version]]]) -> Iterator[tuple[str, Version]]:
+    """Merges buckets that are each sorted, lazily."""
+    return heapq.merge(*buckets, key=lambda row: row[0])

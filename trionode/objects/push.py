@@ -1,0 +1,201 @@
+"""The sending end of a push: offers objects to other nodes, which then pull them from a holder.
+
+The targets of one push share a chain number, so the holder sends one copy and they relay it.
+"""
+
+import itertools
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+import trio
+from xxhash import xxh3_64_intdigest
+
+from .. import limits
+from ..errors import PeerUnreachableError, PushError, TrionodeError
+from ..mesh.mesh import Mesh, for_each
+from ..mesh.peer import Peer, Watch
+from ..net.link import OnProgress
+from ..wire.messages import Ok
+from ..wire.objects import pages
+from ..wire.peer_messages import Deliver, Keep
+from .directory import Directory, Record, adding
+from .inboxes import Inboxes
+from .keeping import Keeper
+
+_PAGES_IN_FLIGHT = 3  # one being described, one moving, one being acknowledged
+
+
+class _Line:
+    """One sender's turn at one inbox."""
+
+    def __init__(self) -> None:
+        self.lock = trio.StrictFIFOLock()
+        self.users = 0
+
+
+class Pusher:
+    def __init__(self, mesh: Mesh, directory: Directory, keeper: Keeper, inboxes: Inboxes) -> None:
+        self._mesh, self._directory = mesh, directory
+        self._keeper, self._inboxes = keeper, inboxes
+        self._numbers = itertools.count(1)
+        self._serial = 0
+        self._lines: dict[tuple[str, str], _Line] = {}
+        self._queued: dict[str, int] = {}
+        self._room = trio.lowlevel.ParkingLot()
+
+    async def push(
+        self,
+        records: Sequence[Record],
+        targets: Sequence[str],
+        *,
+        inbox: str | None = None,
+        durable: bool = False,
+        progress: OnProgress | None = None,
+    ) -> None:
+        """The caller has a ref to each record. One target's failure does not stop the others."""
+        chain = (self._mesh.me.member.incarnation + next(self._numbers)) % 2**63 if len(targets) > 1 else None
+        failures: dict[str, TrionodeError] = {}
+
+        async def push_to(name: str) -> None:
+            tally = _Tally(name, records, progress)
+            try:
+                target = self._mesh.find(name)
+                if inbox is None:
+                    todo = pages(records)
+
+                    async def work(_: int) -> None:
+                        for page in todo:
+                            await self._send(target, page, chain, durable, None, tally)
+
+                    await for_each(range(1 if len(records) <= limits.PAGE_ITEMS else _PAGES_IN_FLIGHT), work)
+                else:
+                    async with self._in_line(target.name, inbox):
+                        for page in pages(records):
+                            await self._send(target, page, chain, durable, inbox, tally)
+            except TrionodeError as error:
+                failures[name] = type(error)(*error.args)
+
+        await for_each(targets, push_to)
+        if failures:
+            raise PushError(dict(sorted(failures.items())))
+
+    @asynccontextmanager
+    async def _in_line(self, target: str, inbox: str) -> AsyncIterator[None]:
+        line = self._lines.setdefault((target, inbox), _Line())
+        line.users += 1
+        try:
+            async with line.lock:
+                yield
+        finally:
+            line.users -= 1
+            if not line.users:
+                del self._lines[target, inbox]
+
+    async def _send(
+        self,
+        target: Peer,
+        page: Sequence[Record],
+        chain: int | None,
+        durable: bool,
+        inbox: str | None,
+        tally: "_Tally",
+    ) -> None:
+        name, me = target.name, self._mesh.me
+        while self._queued.get(name, 0) + len(page) > max(limits.QUEUED_PUSHES, len(page)):
+            await self._room.park()
+        watch = Watch(next(self._numbers), progress := tally.page())
+        holds = {record.descriptor.id: record.holds for record in page if record.holds}
+        wants_progress = tally.wanted or page[0].descriptor.size > limits.BLOCK_BYTES
+        keep = Keep(
+            list(map(self._directory.locate, page)), holds, chain, durable, watch.token * wants_progress
+        )
+        message = keep if inbox is None else Deliver(keep, inbox, self._serial)
+        self._serial += len(page)
+        counted = len(page) if inbox is None else 0  # a push that waits for an inbox holds up no other
+        self._queued[name] = self._queued.get(name, 0) + counted
+        try:
+            if target is not me:
+                for record in page:
+                    record.held_at = adding(record.held_at, name)
+                await target.call(message, Ok, watch=watch)
+                for record in page:
+                    record.holders = adding(record.holders, name)
+            elif isinstance(message, Deliver):
+                await self._inboxes.deliver(me, message, progress)
+            else:
+                await self._keeper.keep(me, message, progress)
+        finally:
+            self._queued[name] = self._queued.get(name, 0) - counted
+            if not self._queued[name]:
+                del self._queued[name]
+            self._room.unpark_all()
+
+    async def replicate(
+        self, record: Record, copies: int | None, *, durable: bool, progress: OnProgress | None = None
+    ) -> int:
+        """Make ``copies`` nodes keep an object, or all live ones. Returns how many do."""
+        mesh = self._mesh
+        if copies is None:
+            everyone = mesh.live_names()
+            await self.push([record], everyone, durable=durable, progress=progress)
+            return len(everyone)
+        if copies > (live := 1 + len(mesh.alive())):
+            raise PeerUnreachableError(
+                f"copies={copies} needs {copies} live nodes, and there are {live}: start more, or ask for fewer"
+            )
+        await self.top_up(record, copies, [], durable=durable, progress=progress)
+        return copies
+
+    async def top_up(
+        self,
+        record: Record,
+        copies: int,
+        keepers: list[str],
+        *,
+        durable: bool,
+        progress: OnProgress | None = None,
+    ) -> None:
+        """Push to nodes other than ``keepers`` until there are enough, passing over those that fail."""
+        mesh, id = self._mesh, record.descriptor.id
+        spare = [peer.name for peer in mesh.alive() if peer.name not in keepers]
+        # Those that have it already come first, and the id spreads the rest.
+        spare.sort(key=lambda name: (name not in record.holders, hash_order(id, name)))
+        if mesh.name not in keepers and not mesh.draining:
+            spare.insert(0, mesh.name)
+        needed, failures = copies - len(keepers), dict[str, TrionodeError]()
+        while needed > 0 and spare:
+            chosen, spare = spare[:needed], spare[needed:]
+            try:
+                await self.push([record], chosen, durable=durable, progress=progress)
+                needed -= len(chosen)
+            except PushError as error:
+                failures |= error.failures
+                needed -= len(chosen) - len(error.failures)
+        if needed > 0:
+            raise PushError(failures) if failures else PeerUnreachableError("there are too few live nodes")
+
+
+def hash_order(id: bytes, name: str) -> int:
+    return xxh3_64_intdigest(id + name.encode())
+
+
+class _Tally:
+    """Adds up the progress of one target's pages."""
+
+    def __init__(self, target: str, records: Sequence[Record], progress: OnProgress | None) -> None:
+        self.wanted = progress is not None
+        self._target, self._progress = target, progress
+        self._done = 0
+        self._total = sum(record.descriptor.size for record in records) if progress else 0
+
+    def page(self) -> OnProgress:
+        counted = 0
+
+        def note(source: str, done: int, total: int) -> None:
+            nonlocal counted
+            if self._progress is not None and done >= counted:
+                self._done += done - counted
+                counted = done
+                self._progress(self._target, self._done, self._total)
+
+        return note

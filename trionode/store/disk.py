@@ -1,0 +1,168 @@
+"""A node's folder: a file for each large object, and one SQLite index for small objects and names.
+
+Every method blocks, and is called from a thread. Every failure is an ``OSError``.
+"""
+
+import contextlib
+import errno
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from .folder import Folder, sync_directory
+from .mapping import map_path
+
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS objects (id BLOB PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS small (id BLOB PRIMARY KEY, data BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS names (name TEXT PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID;
+"""
+
+
+@dataclass
+class Changes:
+    """One transaction. A record of None deletes the object, with its small bytes."""
+
+    objects: dict[bytes, bytes | None] = field(default_factory=dict)
+    small: dict[bytes, bytes] = field(default_factory=dict)
+    names: Mapping[str, bytes] = field(default_factory=dict)
+
+
+@dataclass
+class Inventory:
+    objects: dict[bytes, bytes] = field(default_factory=dict)
+    names: list[bytes] = field(default_factory=list)
+    files: dict[int, int] = field(default_factory=dict)  # number → size
+
+
+class Disk(Protocol):
+    durable: bool
+    node_name: str | None
+    """The name that the node had last time."""
+
+    def free_bytes(self) -> int: ...
+    def load(self) -> Inventory: ...
+    def remember(self, node_name: str) -> None: ...
+    def commit(self, changes: Changes) -> None: ...
+    def read_small(self, ids: Sequence[bytes]) -> list[bytes | None]: ...
+    def write(self, file: int, offset: int, blocks: Sequence[bytes | memoryview]) -> None: ...
+    def read_into(self, file: int, offset: int, target: memoryview) -> int: ...
+    def map(self, file: int, size: int, owner: object, *, private: bool) -> memoryview: ...
+    def path(self, file: int) -> str: ...
+    def sync(self, file: int) -> None: ...
+    def remove(self, file: int) -> None: ...
+    def close(self) -> None: ...
+
+
+class FolderDisk:
+    def __init__(self, data_dir: Path | None) -> None:
+        """With no ``data_dir``, a temporary folder is made when it is first needed."""
+        self.durable = data_dir is not None
+        self._folder = Folder(data_dir)
+        self.node_name = self._folder.node_name
+        self._lock = threading.Lock()
+        self._connection: sqlite3.Connection | None = None
+
+    def free_bytes(self) -> int:
+        return self._folder.free_bytes()
+
+    def remember(self, node_name: str) -> None:
+        self._folder.remember(node_name)
+
+    @contextlib.contextmanager
+    def _index(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._lock:
+                if self._connection is None:
+                    self._connection = self._connect()
+                yield self._connection
+        except sqlite3.Error as error:
+            full = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
+            raise OSError(errno.ENOSPC if full else errno.EIO, f"index.sqlite: {error}") from None
+
+    def _connect(self) -> sqlite3.Connection:
+        path = self._folder.make() / "index.sqlite"
+        os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+        connection = sqlite3.connect(path, check_same_thread=False)
+        try:
+            connection.executescript(
+                "PRAGMA locking_mode=EXCLUSIVE; PRAGMA page_size=16384; PRAGMA auto_vacuum=FULL;"
+                f"PRAGMA journal_mode=WAL; PRAGMA synchronous={'FULL' if self.durable else 'OFF'};{_SCHEMA}"
+            )
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def load(self) -> Inventory:
+        if not self.durable:
+            return Inventory()
+        with self._index() as index, os.scandir(self._folder.make() / "objects") as entries:
+            return Inventory(
+                dict(index.execute("SELECT id, record FROM objects")),
+                [record for (record,) in index.execute("SELECT record FROM names")],
+                {int(entry.name): entry.stat().st_size for entry in entries if entry.name.isdecimal()},
+            )
+
+    def commit(self, changes: Changes) -> None:
+        gone = [(id,) for id, record in changes.objects.items() if record is None]
+        new = [(id, record) for id, record in changes.objects.items() if record is not None]
+        with self._index() as index:
+            with index:
+                index.executemany("DELETE FROM objects WHERE id = ?", gone)
+                shrunk = index.executemany("DELETE FROM small WHERE id = ?", gone).rowcount > 0
+                index.executemany("REPLACE INTO objects VALUES (?, ?)", new)
+                index.executemany("REPLACE INTO small VALUES (?, ?)", changes.small.items())
+                index.executemany("REPLACE INTO names VALUES (?, ?)", changes.names.items())
+            if shrunk:
+                with contextlib.suppress(sqlite3.Error):  # the commit stands; the space comes back later
+                    index.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def read_small(self, ids: Sequence[bytes]) -> list[bytes | None]:
+        found: dict[bytes, bytes] = {}
+        with self._index() as index:
+            for start in range(0, len(ids), 500):  # SQLite bounds a statement's parameters
+                some = ids[start : start + 500]
+                marks = ",".join("?" * len(some))
+                with contextlib.suppress(sqlite3.DatabaseError):  # a damaged page: those objects are missing
+                    found.update(index.execute(f"SELECT id, data FROM small WHERE id IN ({marks})", some))
+        return [found.get(id) for id in ids]
+
+    def path(self, file: int) -> str:
+        return f"{self._folder.make()}{os.sep}objects{os.sep}{file}"
+
+    def write(self, file: int, offset: int, blocks: Sequence[bytes | memoryview]) -> None:
+        write_blocks(self.path(file), offset, blocks)
+
+    def read_into(self, file: int, offset: int, target: memoryview) -> int:
+        with open(self.path(file), "rb") as source:
+            source.seek(offset)
+            return source.readinto(target)
+
+    def map(self, file: int, size: int, owner: object, *, private: bool) -> memoryview:
+        return map_path(self.path(file), size, owner, private=private)
+
+    def sync(self, file: int) -> None:
+        with open(self.path(file), "r+b", buffering=0) as written:
+            os.fsync(written.fileno())
+        sync_directory(self._folder.make() / "objects")
+
+    def remove(self, file: int) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self.path(file))
+
+    def close(self) -> None:
+        with self._lock:
+            if self._connection is not None:
+                self._connection.close()
+            self._folder.close()
+
+
+def write_blocks(path: str, offset: int, blocks: Sequence[bytes | memoryview]) -> None:
+    with open(os.open(path, os.O_CREAT | os.O_WRONLY | getattr(os, "O_BINARY", 0), 0o600), "wb") as file:
+        file.seek(offset)
+        file.writelines(blocks)

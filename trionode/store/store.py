@@ -1,0 +1,336 @@
+"""A node's copies, within its budgets: what comes in, and what is evicted or spilled to make room."""
+
+import contextlib
+import math
+from array import array
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Sequence
+
+import trio
+from msgspec.structs import replace
+
+from .. import limits
+from ..errors import CorruptObjectError, StoreFullError
+from ..values import Payload
+from ..wire.objects import Descriptor, NameState, root_checksum
+from .arena import Arena, Extent
+from .copies import Copy, fill, format_size
+from .draft import Draft
+from .mapping import scratch
+from .shelf import Shelf
+
+_SPILL_BYTES = 4 * limits.MiB  # small objects spill about this much at a time, to share a commit
+_SPILL_ITEMS = 4096
+_SLICE_BLOCKS = 32
+
+
+class Store:
+    def __init__(self, budget_bytes: int, shelf: Shelf, *, shared: bool) -> None:
+        self.budget_bytes = budget_bytes
+        self.shelf = shelf
+        self.arena = Arena(budget_bytes, shared=shared)
+        self.copies: dict[bytes, Copy] = {}
+        self.unfinished: dict[bytes, tuple[Copy, int]] = {}  # transfers that a restart cut short
+        self.spills = self.evictions = 0
+        self.is_needed: Callable[[bytes], bool] = lambda id: False  # then even a cached copy must stay
+        self.describe_readers: Callable[[], str] = lambda: ""
+        self._small_bytes = 0
+        self._resident: OrderedDict[bytes, Copy] = OrderedDict()  # least recently used first
+        self._cached_on_disk: dict[bytes, Copy] = {}
+        self._saving: dict[bytes, trio.Event] = {}
+        self._room = trio.StrictFIFOLock()
+        self._spare = trio.Semaphore(limits.DISK_WINDOW_BLOCKS)
+
+    async def load(self, disk_budget_bytes: int | None) -> list[NameState]:
+        names, copies = await self.shelf.load(disk_budget_bytes)
+        for copy, done in copies:
+            if done == copy.descriptor.size:
+                self.copies[copy.descriptor.id] = copy
+                if not copy.kept:
+                    self._cached_on_disk[copy.descriptor.id] = copy
+            else:
+                self.unfinished[copy.descriptor.id] = copy, done
+        return names
+
+    @property
+    def memory_used(self) -> int:
+        self.arena.collect(trio.current_time())
+        return self._small_bytes + self.arena.used_bytes
+
+    async def tidy(self, idle_s: float) -> None:
+        """Give back memory that has been idle this long, and the files of dead objects."""
+        self.arena.collect(trio.current_time(), recheck=True)
+        if not self.shelf.settled:
+            self.shelf.nudge()
+        await self._trim(trio.current_time() - idle_s)
+
+    async def close(self) -> None:
+        for copy in self._resident.values():
+            copy.data = copy.extent = None
+        self._resident.clear()
+        self.copies.clear()
+        await self.tidy(-math.inf)
+
+    async def _trim(self, idle_before: float) -> None:
+        trimmed = 0
+        while self.arena.trim(self.budget_bytes - self._small_bytes, idle_before):
+            if not (trimmed := trimmed + 1) % 8:
+                await trio.lowlevel.checkpoint()
+
+    def touch(self, copy: Copy) -> None:
+        if copy.in_memory:
+            self._resident.move_to_end(copy.descriptor.id)
+
+    def keep(self, copy: Copy) -> None:
+        if not copy.kept:
+            copy.kept = True
+            self._cached_on_disk.pop(copy.descriptor.id, None)
+            if copy.indexed:
+                self.shelf.record(copy, copy.descriptor.size)
+
+    def remove(self, id: bytes) -> None:
+        if (copy := self.copies.pop(id, None)) is None:
+            return
+        self._unload(copy)
+        copy.borrowed = None
+        if copy.recorded or copy.file is not None:
+            self._cached_on_disk.pop(id, None)
+            self.shelf.erase(copy)
+
+    def _unload(self, copy: Copy) -> None:
+        if copy.data is not None:
+            self._small_bytes -= len(copy.data)
+        copy.data = copy.extent = copy.lease = None
+        self._resident.pop(copy.descriptor.id, None)
+
+    def has(self, copy: Copy) -> bool:
+        return self.copies.get(copy.descriptor.id) is copy
+
+    # Small objects.
+
+    def has_room(self, size: int) -> bool:
+        return self._small_bytes + self.arena.used_bytes + size <= self.budget_bytes
+
+    def add_small_nowait(self, descriptor: Descriptor, data: bytes, kept: bool) -> None:
+        """The caller has checked ``has_room``."""
+        if descriptor.id not in self.copies:
+            self.copies[descriptor.id] = self._resident[descriptor.id] = Copy(descriptor, kept, data)
+            self._small_bytes += len(data)
+
+    async def add_small(self, objects: Sequence[tuple[Descriptor, bytes]], kept: bool) -> None:
+        """Add all, in memory or else on disk, or none."""
+        size = sum(len(data) for _, data in objects)
+        async with self._room:
+            fits = await self._make_room(size, lambda: self.has_room(size))
+            for descriptor, data in objects:
+                self.add_small_nowait(descriptor, data, kept)
+            if not fits:
+                copies = [self.copies[descriptor.id] for descriptor, _ in objects]
+                try:
+                    await self.save(copies)
+                    await self.shelf.flush()
+                except BaseException:
+                    for descriptor, _ in objects:
+                        self.remove(descriptor.id)
+                    raise
+                self._unload_saved(copies)
+
+    # Large objects.
+
+    async def reserve(self, descriptor: Descriptor, kept: bool, *, write_through: bool = False) -> Draft:
+        """Room in memory, or else on disk. With ``write_through``, a draft in memory has a file as well."""
+        if resumed := self.unfinished.pop(descriptor.id, None):
+            return Draft(resumed[0], self.shelf, self._spare, resumed[1])
+        copy = Copy(descriptor, kept, sums=array("Q"), extent=await self.allocate(descriptor.size))
+        try:
+            if copy.extent is None or write_through:
+                await self._make_disk_room(descriptor.size)
+                copy.file = self.shelf.new_file(descriptor.size)
+        except BaseException:
+            copy.extent = None  # the traceback must not pin it
+            raise
+        return Draft(copy, self.shelf, self._spare)
+
+    def seal(self, draft: Draft, checksum: int | None = None) -> Descriptor:
+        """Turn a complete draft into a copy. It must match ``checksum``, unless it is a new object."""
+        copy = draft.copy
+        assert copy.sums is not None and draft.complete
+        found = root_checksum(copy.sums)
+        if checksum not in (None, found):
+            raise CorruptObjectError("the blocks that arrived are not those of this object")
+        copy.descriptor = replace(copy.descriptor, checksum=found)
+        self.copies[copy.descriptor.id] = copy
+        if copy.extent is not None:
+            self._resident[copy.descriptor.id] = copy
+        if copy.file is not None and not copy.kept:
+            self._cached_on_disk[copy.descriptor.id] = copy
+        draft.close()
+        return copy.descriptor
+
+    async def borrow(self, descriptor: Descriptor, payload: Payload) -> Descriptor:
+        """Add an object whose bytes stay in the caller's buffers."""
+        buffer = scratch(min(descriptor.size, 4 * limits.BLOCK_BYTES))
+        sums = array("Q")
+        for start in range(0, descriptor.size, len(buffer)):
+            sums.extend(await self.shelf.run_thread(fill, buffer[: descriptor.size - start], payload, start))
+        descriptor = replace(descriptor, checksum=root_checksum(sums))
+        self.copies[descriptor.id] = Copy(descriptor, True, sums=sums, borrowed=payload)
+        return descriptor
+
+    async def allocate(self, size: int) -> Extent | None:
+        """Memory for a large object, if evicting and spilling can make that much."""
+        found: list[Extent] = []
+
+        def attempt() -> bool:
+            self.arena.collect(trio.current_time())
+            if extent := self.arena.allocate(size, self.budget_bytes - self._small_bytes):
+                found.append(extent)
+            return bool(found)
+
+        if not attempt() and size <= self.budget_bytes:
+            async with self._room:
+                await self._make_room(size, attempt)
+        await self._trim(-math.inf)
+        return found.pop() if found else None
+
+    def restored(self, copy: Copy, extent: Extent) -> None:
+        if self.has(copy) and copy.extent is None:
+            copy.extent, copy.borrowed = extent, None
+            self._resident[copy.descriptor.id] = copy
+
+    # Making room.
+
+    async def _make_room(self, size: int, fits: Callable[[], bool]) -> bool:
+        """Evict and spill, least recently used first, until ``fits``. It never waits for a reader."""
+        may_spill = True
+        self.arena.collect(trio.current_time(), recheck=True)
+        while not fits():
+            victims = self._choose_victims(max(1, self.memory_used + size - self.budget_bytes), may_spill)
+            if not victims:
+                return fits()
+            for copy in victims:
+                if self._is_evictable(copy):
+                    self.remove(copy.descriptor.id)
+                    self.evictions += 1
+            try:
+                await self.save([copy for copy in victims if self.has(copy) and not copy.on_disk])
+                if any(copy.charged and not copy.indexed for copy in victims):
+                    await self.shelf.flush()
+            except StoreFullError:
+                may_spill = False
+            self._unload_saved(victims)
+            self.arena.collect(trio.current_time())
+        return True
+
+    def _is_evictable(self, copy: Copy) -> bool:
+        return not copy.kept and not self.is_needed(copy.descriptor.id)
+
+    def _choose_victims(self, needed: int, may_spill: bool) -> list[Copy]:
+        """The next copies to put out of memory, or none if even all of them would not be enough."""
+        wanted = max(needed, min(_SPILL_BYTES, self.budget_bytes // 16))
+        disk_room = self.shelf.budget_bytes - self.shelf.used_bytes if may_spill else -1
+        disk_room += sum(copy.descriptor.size for copy in self._spare_files()) if may_spill else 0
+        victims, freed = [], 0
+        for copy in self._resident.values():
+            size = copy.descriptor.size
+            if freed >= needed and (freed >= wanted or not copy.small):
+                break
+            if copy.leased:
+                continue
+            if not copy.on_disk and not self._is_evictable(copy):
+                if size > disk_room:
+                    continue
+                disk_room -= size
+            victims.append(copy)
+            freed += size
+            if len(victims) == _SPILL_ITEMS:
+                return victims
+        return victims if freed >= needed else []
+
+    def _unload_saved(self, copies: Iterable[Copy]) -> None:
+        for copy in copies:
+            if copy.in_memory and copy.on_disk and not copy.leased:
+                self._unload(copy)
+                self.spills += 1
+
+    def _spare_files(self) -> list[Copy]:
+        return [
+            copy for copy in self._cached_on_disk.values() if self._is_evictable(copy) and not copy.leased
+        ]
+
+    async def _make_disk_room(self, size: int) -> None:
+        if self.shelf.fits(size):
+            return
+        if size <= self.shelf.budget_bytes:
+            excess = self.shelf.used_bytes + size - self.shelf.budget_bytes
+            for copy in self._spare_files():
+                if excess > 0:
+                    excess -= copy.descriptor.size
+                    self.remove(copy.descriptor.id)
+                    self.evictions += 1
+            with contextlib.suppress(StoreFullError):
+                await self.shelf.flush()
+        if not self.shelf.fits(size):
+            raise StoreFullError(
+                f"no room for {format_size(size)}: memory has {format_size(self.memory_used)} of "
+                f"{format_size(self.budget_bytes)} in use{self.describe_readers()}, and "
+                f"{self.shelf.describe()}. Release refs and views, delete names, or raise memory= or disk="
+            )
+
+    # Going to disk.
+
+    async def save(self, copies: Sequence[Copy]) -> None:
+        """Write large copies to their files, and put small ones in the shelf's next commit."""
+        small = [copy for copy in copies if copy.small and not copy.charged]
+        if small:
+            await self._make_disk_room(sum(copy.descriptor.size for copy in small))
+        for copy in small:
+            if self.has(copy) and not copy.charged:
+                self.shelf.record(copy, copy.descriptor.size)
+        for copy in copies:
+            if not copy.small:
+                await self._save_large(copy)
+            if not copy.kept and self.has(copy):
+                self._cached_on_disk[copy.descriptor.id] = copy
+
+    async def _save_large(self, copy: Copy) -> None:
+        id, size = copy.descriptor.id, copy.descriptor.size
+        while id in self._saving:
+            await self._saving[id].wait()
+        if copy.file is not None or not self.has(copy):
+            return
+        self._saving[id] = trio.Event()
+        file = None
+        try:
+            await self._make_disk_room(size)
+            file = self.shelf.new_file(size)
+            step = (_SLICE_BLOCKS if copy.extent else 4) * limits.BLOCK_BYTES
+            for start in range(0, size, step):
+                if not self.has(copy):
+                    return
+                source = copy.extent.view() if copy.extent else copy.borrowed
+                await self.shelf.attempt(
+                    self._write_slice, file.number, source, start, min(step, size - start)
+                )
+            if self.has(copy):
+                copy.file = file
+        finally:
+            file = source = None  # the traceback must not keep a partial file
+            self._saving.pop(id).set()
+            self.shelf.nudge()
+
+    def _write_slice(self, file: int, source: memoryview | Payload, start: int, length: int) -> None:
+        if isinstance(source, memoryview):
+            part = source[start : start + length]
+        else:
+            source.read_into(start, part := scratch(length))
+        self.shelf.disk.write(file, start, [part])
+
+    async def persist(self, copies: Sequence[Copy]) -> None:
+        """Make copies part of the shelf's next commit, so that they survive a crash once it is flushed."""
+        await self.save(copies)
+        for copy in copies:
+            if not copy.indexed and (file := copy.file):
+                await self.shelf.attempt(self.shelf.disk.sync, file.number)
+                if self.has(copy):
+                    self.shelf.record(copy, copy.descriptor.size)

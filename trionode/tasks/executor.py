@@ -1,0 +1,199 @@
+"""Runs other nodes' jobs, and this one's: fetches their arguments, and reports how they end.
+
+An outcome is kept, with its results pinned, until the owner says to forget it, so a lost link loses nothing.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+import trio
+
+from ..errors import CorruptObjectError, ObjectLostError, PeerUnreachableError, ProtocolError, TrionodeError
+from ..mesh.mesh import Mesh
+from ..mesh.peer import Peer
+from ..objects.directory import Directory, adding
+from ..objects.fetch import Fetcher
+from ..store.reading import Reading
+from ..wire.messages import Failure
+from ..wire.peer_messages import Expect, Finished, Forget, Job, Outcome, Output, Recall, Run
+from ..wire.work import Blob
+from .jobs import Running
+from .placement import objection
+from .pool import Pool
+from .process import Process
+
+_BATCH_BYTES = 1 << 20
+
+
+class Executor:
+    def __init__(
+        self,
+        mesh: Mesh,
+        directory: Directory,
+        fetcher: Fetcher,
+        reading: Reading,
+        start_process: Callable[[], Process],
+    ) -> None:
+        self.pool = Pool(mesh.me.member, directory, start_process, self, mesh.nursery)
+        self.active: defaultdict[str, int] = defaultdict(int)  # each owner's jobs that have not ended
+        self._mesh, self._directory, self._fetcher, self._reading = mesh, directory, fetcher, reading
+        self._jobs: defaultdict[str, dict[bytes, Running]] = defaultdict(dict)
+        self._functions: defaultdict[str, dict[bytes, Blob]] = defaultdict(dict)
+        self._unsent: defaultdict[str, list[Outcome]] = defaultdict(list)
+        self._work = trio.lowlevel.ParkingLot()
+        mesh.foreign_tasks = self._foreign_tasks
+        mesh.route(Run, self._on_run)
+        mesh.route(Forget, self._on_forget)
+        mesh.route(Recall, self._on_recall)
+        mesh.route(Expect, self._on_expect)
+        mesh.on_down.append(self._on_down)
+
+    def _foreign_tasks(self, peer: Peer) -> int:
+        return sum(self.active.values()) - self.active.get(peer.name, 0)
+
+    def _on_run(self, peer: Peer, message: Run) -> None:
+        functions, jobs = self._functions[peer.name], self._jobs[peer.name]
+        functions |= message.functions
+        for job in message.jobs:
+            function = functions.get(job.spec.function) if isinstance(job.spec.function, bytes) else None
+            self._check(job, function, jobs)
+            running = jobs[job.results[0]] = Running(peer.name, job, function)
+            self.active[peer.name] += 1
+            if not job.arguments:
+                self.pool.queue.append(running)
+                continue
+            records = [self._directory.learn(found.descriptor, found.holders) for found in job.arguments]
+            if peer is not self._mesh.me:
+                only = (peer.name,)
+                for record in records:
+                    record.holds = adding(record.holds, peer.name) if record.holds else only
+            running.fetch = self._fetcher.start(records)
+            if not running.fetch.pending and (arguments := self._reading.open_all_nowait(running.fetch.ids)):
+                running.arguments = arguments
+                self.pool.queue.append(running)
+            else:
+                running.scope = trio.CancelScope()
+                self._mesh.nursery.start_soon(self._stage, running, running.scope)
+        if message.forget:
+            functions.clear()
+        self.pool.schedule()
+
+    def _check(self, job: Job, function: Blob | None, jobs: dict[bytes, Running]) -> None:
+        spec, member = job.spec, self._mesh.me.member
+        indices = [code for code in (spec.function, spec.call) if isinstance(code, int)]
+        if (
+            len(job.results) != (spec.returns or 1)
+            or job.results[0] in jobs
+            or any(id in self._directory.records for id in job.results)
+            or any(index >= len(job.arguments) for index in indices)
+            or (function is None and isinstance(spec.function, bytes))
+            or objection(member, spec.resources, member.python)
+        ):
+            raise ProtocolError("a job is malformed, or not one that this node can run")
+
+    async def _stage(self, running: Running, scope: trio.CancelScope) -> None:
+        """All of a job's arguments become readable, in memory or mapped from disk, or the job ends."""
+        assert running.fetch is not None
+        outcome = Outcome(running.key, "returned")
+        with scope:
+            try:
+                await running.fetch.wait()
+                running.arguments = await self._reading.open_all(running.fetch.ids)
+            except (ObjectLostError, PeerUnreachableError, CorruptObjectError) as error:
+                outcome = Outcome(
+                    running.key, "starved", failure=Failure.of(error), missing=error._about or None
+                )
+            except TrionodeError as error:
+                outcome = Outcome(running.key, "failed", failure=Failure.of(error))
+        running.scope = None
+        if running.arguments and not scope.cancel_called:
+            self.pool.queue.append(running)
+            self.pool.schedule()
+        else:
+            self.finished(running, outcome)
+
+    # Endings.
+
+    def finished(self, running: Running, outcome: Outcome) -> None:
+        running.let_go()
+        running.worker, running.outcome = None, outcome
+        self.active[running.owner] -= 1
+        if not self.active[running.owner]:
+            del self.active[running.owner]
+        if running.dropped:
+            self._directory.unpin(running.results)
+        else:
+            self._unsent[running.owner].append(outcome)
+        self._work.unpark_all()
+
+    async def run(self) -> None:
+        """Refill the workers and report outcomes, a batch at a time."""
+        while True:
+            await self._work.park()
+            self.pool.schedule()
+            while self._unsent:
+                self._report(*self._unsent.popitem())
+
+    def _report(self, owner: str, outcomes: list[Outcome]) -> None:
+        batch, size = [], 0
+        for outcome in outcomes:
+            batch.append(outcome)
+            size += len(outcome.inline or b"") + 200 * len(outcome.results)
+            size += len(outcome.failure.text) + len(outcome.failure.cause) if outcome.failure else 0
+            if size > _BATCH_BYTES or outcome is outcomes[-1]:
+                self._send(owner, Finished(batch))
+                batch, size = [], 0
+
+    def _peer(self, owner: str) -> Peer | None:
+        return self._mesh.me if owner == self._mesh.name else self._mesh.peers.get(owner)
+
+    def _send(self, owner: str, message: Finished | Output) -> None:
+        if (peer := self._peer(owner)) is not None:
+            peer.send(message)
+
+    def printed(self, running: Running, text: str) -> None:
+        self._send(running.owner, Output(running.job.submitter, text))
+
+    async def wait_output_room(self, running: Running) -> None:
+        if (peer := self._peer(running.owner)) and (link := peer.link) and link.backlog_bytes > _BATCH_BYTES:
+            await link.wait_drained()
+
+    def _on_forget(self, peer: Peer, message: Forget) -> None:
+        jobs = self._jobs[peer.name]
+        for key in message.keys:
+            if (running := jobs.pop(key, None)) is None:
+                continue
+            running.dropped = True
+            if running.outcome is not None:
+                self._directory.unpin(running.results)
+            elif (worker := running.worker) is not None and worker.jobs and worker.jobs[0] is running:
+                worker.kill()
+            elif running.scope is not None:
+                running.scope.cancel()
+            else:
+                self._withdraw(running)
+
+    def _on_recall(self, peer: Peer, message: Recall) -> None:
+        for running in filter(None, map(self._jobs[peer.name].get, message.keys)):
+            if running.outcome is None and running.scope is None:
+                running.recalled = True
+                self._withdraw(running)
+
+    def _withdraw(self, running: Running) -> None:
+        if running.worker is not None:
+            running.worker.recall()
+        else:
+            self.pool.queue.remove(running)
+            self.finished(running, Outcome(running.key, "returned"))
+
+    def _on_expect(self, peer: Peer, message: Expect) -> None:
+        jobs, expected = self._jobs[peer.name], set(message.keys)
+        self._functions.pop(peer.name, None)
+        self._on_forget(peer, Forget([key for key in jobs if key not in expected]))
+        known = [jobs[key].outcome if key in jobs else Outcome(key, "returned") for key in message.keys]
+        self._report(peer.name, [outcome for outcome in known if outcome is not None])
+
+    def _on_down(self, peer: Peer) -> None:
+        self._on_forget(peer, Forget(list(self._jobs[peer.name])))
+        del self._jobs[peer.name]
+        self._functions.pop(peer.name, None)

@@ -1,0 +1,181 @@
+"""A node's workers: kept alive, and given jobs first in, first out, as their resources allow."""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+from typing import Protocol
+
+import trio
+
+from ..errors import ConfigError, WorkerCrashedError
+from ..objects.directory import Directory
+from ..wire.messages import Failure
+from ..wire.peer_messages import Member, Outcome
+from .jobs import Running
+from .placement import capacity
+from .process import Process
+from .worker_link import Worker
+
+log = logging.getLogger("trionode")
+
+_PIPELINE = 64  # quick jobs queued inside one worker, which saves a round trip for each
+_PATIENCE_S = 0.02  # then those behind a slow job are taken back
+_FAILED_STARTS = 3
+
+
+class Listener(Protocol):
+    def finished(self, running: Running, outcome: Outcome) -> None: ...
+    def printed(self, running: Running, text: str) -> None: ...
+    async def wait_output_room(self, running: Running) -> None: ...
+
+
+class Pool:
+    def __init__(
+        self,
+        member: Member,
+        directory: Directory,
+        start_process: Callable[[], Process],
+        listener: Listener,
+        nursery: trio.Nursery,
+    ) -> None:
+        self.workers: list[Worker] = []
+        self.queue: deque[Running] = deque()
+        self._size, self._directory = member.workers, directory
+        self._start_process, self._listener, self._nursery = start_process, listener, nursery
+        self._totals = capacity(member)
+        self._changed = trio.lowlevel.ParkingLot()
+        self._piling = trio.lowlevel.ParkingLot()
+        self._failed_starts = 0
+        self._stray_output = ""
+
+    async def start(self) -> None:
+        for _ in range(self._size):
+            self._nursery.start_soon(self._keep_worker)
+        if self._size:
+            self._nursery.start_soon(self._watch_pipelines)
+        while sum(worker.ready for worker in self.workers) < self._size:
+            if self._failed_starts:
+                raise ConfigError(f"a worker could not start: {self._stray_output.strip()}")
+            await self._changed.park()
+
+    async def _keep_worker(self) -> None:
+        while True:
+            worker = None
+            try:
+                worker = Worker(self._start_process(), self._directory, self, self._nursery)
+            except (OSError, ConfigError) as error:
+                self._stray_output = str(error)
+            else:
+                self.workers.append(worker)
+                try:
+                    fate = await worker.run()
+                finally:
+                    self.workers.remove(worker)
+                if not worker.killed:
+                    log.warning("a worker %s; starting another", fate)
+            if worker is None or not worker.was_ready:
+                self._failed_starts += 1
+                self._changed.unpark_all()
+                if self._failed_starts >= _FAILED_STARTS and not any(other.ready for other in self.workers):
+                    self._fail_queue()
+                await trio.sleep(min(1.0, 0.1 * self._failed_starts))
+
+    def _fail_queue(self) -> None:
+        error = WorkerCrashedError(
+            f"node {self._directory.name!r} cannot start a worker: {self._stray_output}"
+        )
+        while self.queue:
+            running = self.queue.popleft()
+            self._listener.finished(running, Outcome(running.key, "crashed", failure=Failure.of(error)))
+
+    def schedule(self) -> None:
+        if not self.queue:
+            return
+        free = dict(self._totals)
+        for worker in self.workers:
+            for resource, amount in worker.jobs[0].job.spec.resources.items() if worker.jobs else ():
+                free[resource] = free.get(resource, 0) - amount
+        idle = [worker for worker in self.workers if worker.ready and not worker.jobs]
+        passed, used = list[Running](), dict[Worker, None]()
+        while self.queue:
+            running = self.queue.popleft()
+            needs = running.job.spec.resources.items()
+            if idle and all(
+                not amount or amount <= free.get(resource, 0) + 1e-9 for resource, amount in needs
+            ):
+                chosen: Worker | None = idle.pop(0)
+            elif passed or (chosen := self._pipeline_for(running)) is None:
+                chosen = None
+                passed.append(running)
+            # A job that must wait takes its share too, so that smaller ones behind it cannot starve it.
+            for resource, amount in needs if chosen is None or not chosen.jobs else ():
+                free[resource] = free.get(resource, 0) - amount
+            if chosen is not None:
+                chosen.start(running)
+                used[chosen] = None
+            elif not idle:
+                break
+        self.queue.extendleft(reversed(passed))
+        for worker in used:
+            worker.flush()
+
+    def _pipeline_for(self, running: Running) -> Worker | None:
+        job, best = running.job, None
+        if not job.quick or running.leases_memory:
+            return None
+        fresh_since = trio.current_time() - _PATIENCE_S
+        for worker in self.workers:
+            if (
+                worker.ready
+                and not worker.recalling
+                and 0 < len(worker.jobs) < (len(best.jobs) if best else _PIPELINE)
+            ):
+                first = worker.jobs[0]
+                alike = (first.owner, first.job.submitter, first.job.spec.resources)
+                if (
+                    first.job.quick
+                    and worker.since > fresh_since
+                    and alike == (running.owner, job.submitter, job.spec.resources)
+                ):
+                    best = worker
+        if best is not None:
+            self._piling.unpark_all()
+        return best
+
+    async def _watch_pipelines(self) -> None:
+        while True:
+            while not any(len(worker.jobs) > 1 for worker in self.workers):
+                await self._piling.park()
+            await trio.sleep(_PATIENCE_S)
+            for worker in self.workers:
+                if trio.current_time() - worker.since > _PATIENCE_S:
+                    worker.recall()
+
+    # The workers' reports.
+
+    def on_ready(self, worker: Worker) -> None:
+        self._failed_starts, self._stray_output = 0, ""
+        self._changed.unpark_all()
+        self.schedule()
+
+    def on_outcome(self, running: Running, outcome: Outcome) -> None:
+        self._listener.finished(running, outcome)
+
+    def on_unstarted(self, jobs: list[Running]) -> None:
+        for running in reversed(jobs):
+            running.worker = None
+            if running.dropped or running.recalled:
+                self._listener.finished(running, Outcome(running.key, "returned"))
+            else:
+                self.queue.appendleft(running)
+        self.schedule()
+
+    def on_output(self, running: Running | None, text: str) -> None:
+        if running is None:
+            self._stray_output = (self._stray_output + text)[-2000:]
+        else:
+            self._listener.printed(running, text)
+
+    async def wait_output_room(self, running: Running | None) -> None:
+        if running is not None:
+            await self._listener.wait_output_room(running)

@@ -1,0 +1,330 @@
+"""What a session asks of its host. A question's docstring names its answer after an arrow.
+
+A node's own session passes these in memory, and a client sends them over its link.
+``progress`` is the token for ``Advanced``, or 0.
+"""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from .. import limits
+from ..records import Kind, ObjectInfo, PeerInfo, Statistics
+from .messages import Message
+from .objects import Count, Descriptor, Fields, Id, Name, Recipe, Size
+from .status import CopyStatus, NodeStatus
+from .work import Blob, Mapped, Spec
+
+# msgspec cannot tell bytes from text in a union, so a name is wrapped. Not in tuple[Name]: a fixed tuple
+# beside a constrained type crashes msgspec 0.23 in the garbage collector.
+Key = Id | tuple[Name, ...]
+
+
+def wrap(key: bytes | str) -> Key:
+    return (key,) if isinstance(key, str) else key
+
+
+def unwrap(key: Key) -> bytes | str:
+    return "".join(key) if isinstance(key, tuple) else key
+
+
+class Hello(Message):
+    """→ Welcome"""
+
+    label: str
+
+
+class Arena(Fields, frozen=True):
+    """How to open the host's shared memory, from its own machine."""
+
+    path: str
+    title: str
+    size: Count
+    seat: Count
+
+
+class Welcome(Message):
+    peer_timeout: float
+    arena: Arena | None
+
+
+class Seated(Message):
+    """The client has mapped the arena."""
+
+
+class Beat(Message):
+    pass
+
+
+# Refs.
+
+
+class Refs(Message):
+    """The session now has one more ref to each. ``version`` identifies the version of a name."""
+
+    ids: list[Id]
+    version: tuple[int, int] | None = None
+
+
+class Drop(Message):
+    """End one ref to each id, and each of the leases, uploads and inboxes in ``handles``."""
+
+    ids: list[Id]
+    handles: list[int]
+
+
+class Adopt(Message):
+    """Take a ref to an object that another session has one to. → Refs"""
+
+    id: Id
+
+
+class Resolve(Message):
+    """Wait until the object exists. → Resolved"""
+
+    id: Id
+
+
+class Resolved(Message):
+    descriptor: Descriptor
+
+
+# Bytes.
+
+
+class PutSmall(Message):
+    """→ Refs"""
+
+    blobs: list[Blob]
+
+
+class Begin(Message):
+    """Reserve room for a large object. → Room"""
+
+    size: Size
+    kind: Kind
+    meta: Recipe
+
+
+class Room(Message):
+    """Write at ``offset`` in the arena or, if there is a ``token``, send chunks under it."""
+
+    handle: int
+    token: int
+    offset: int
+    cold: bool
+
+
+class AskCredit(Message):
+    """Wait until the upload may go past ``sent``. → Credit"""
+
+    handle: int
+    sent: Size
+
+
+class Credit(Message):
+    limit: Size
+
+
+class Seal(Message):
+    """``sums`` has the blocks' checksums, if the client wrote in place. → Refs"""
+
+    handle: int
+    sums: list[int] | None
+
+
+class Get(Message):
+    """→ Parcels, for as many of the first objects as fit one message"""
+
+    keys: list[Key]
+    wait: bool
+    progress: int = 0
+
+
+class Parcel(Fields, frozen=True):
+    """A small value, or a lease on a large one."""
+
+    blob: Blob | None
+    mapped: Mapped | None
+
+
+class Parcels(Message):
+    parcels: list[Parcel]
+
+
+class Download(Message):
+    """Send a leased object as chunks. → Ok"""
+
+    handle: int
+    token: int
+
+
+class Fetch(Message):
+    """Bring a copy to the host, and keep it there until the handle is dropped. → Handle"""
+
+    id: Id
+    progress: int = 0
+
+
+class Handle(Message):
+    handle: int
+
+
+class Read(Message):
+    """Send a range as chunks. → Ok"""
+
+    id: Id
+    offset: Size
+    length: Size
+    token: int
+
+
+# Copies and names.
+
+
+class Push(Message):
+    """``to`` is None for every live node. → Ok"""
+
+    ids: list[Id]
+    to: list[str] | None
+    inbox: Name | None
+    progress: int = 0
+
+
+class Publish(Message):
+    """Make the copies, then give the name if there is one. → Ok"""
+
+    id: Id
+    name: Name | None
+    replace: bool
+    copies: Annotated[int, Meta(ge=1)] | Literal["all"]
+    progress: int = 0
+
+
+class CheckFree(Message):
+    """Fail early if the name is taken, before a large put. → Ok"""
+
+    name: Name
+
+
+class Lookup(Message):
+    """With ``wait``, wait for a version other than ``unlike``. → Refs"""
+
+    name: Name
+    wait: bool
+    unlike: tuple[int, int] | None = None
+
+
+class Delete(Message):
+    """→ Ok"""
+
+    name: Name
+
+
+class Stat(Message):
+    """→ Infos"""
+
+    key: Key
+
+
+class List(Message):
+    """Start a listing, to be read with ``Next``. → Handle"""
+
+    prefix: str
+
+
+class Infos(Message):
+    infos: list[ObjectInfo]
+
+
+class OpenInbox(Message):
+    """→ Handle"""
+
+    inbox: Name
+    buffer: Annotated[int, Meta(ge=1)]
+
+
+class Next(Message):
+    """→ Refs to the first object of an inbox; Infos from a listing, empty at its end"""
+
+    handle: int
+
+
+class Taken(Message):
+    """The session has the inbox's first object, so its place is free."""
+
+    handle: int
+
+
+# Tasks.
+
+
+class Submit(Message):
+    """→ Refs"""
+
+    spec: Spec
+    function: Blob | None
+    arguments: Annotated[list[Id], Meta(max_length=limits.TASK_REFS + 2)]
+    retries: Count
+    on: str | None
+    python: str
+
+
+class Wait(Message):
+    """→ Ended"""
+
+    ids: list[Id]
+    count: Count
+
+
+class Ended(Message):
+    indices: list[Count]
+
+
+class CancelTask(Message):
+    """→ Ok"""
+
+    id: Id
+
+
+class Printed(Message):
+    text: str
+
+
+# Watching.
+
+
+class AskPeers(Message):
+    """→ Peers"""
+
+
+class Peers(Message):
+    peers: list[PeerInfo]
+
+
+class AskStatistics(Message):
+    """→ Counters"""
+
+
+class Counters(Message):
+    statistics: Statistics
+
+
+class AskCluster(Message):
+    """The host's status, then that of each peer that answers, each with its ``largest`` copies. → Cluster"""
+
+    largest: Count
+
+
+class Cluster(Message):
+    nodes: list[NodeStatus]
+
+
+class AskCopy(Message):
+    """What keeps the host's copy of a named object? → CopyReport"""
+
+    name: Name
+
+
+class CopyReport(Message):
+    copy: CopyStatus | None

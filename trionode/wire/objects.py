@@ -1,0 +1,91 @@
+"""How objects and names are described, on the wire and on disk."""
+
+import sys
+from array import array
+from collections.abc import Iterator, Sequence
+from typing import Annotated, TypeVar
+
+from msgspec import Meta, Struct
+from xxhash import xxh3_64_intdigest
+
+from .. import limits
+from ..records import Kind
+
+T = TypeVar("T")
+
+ID_BYTES = 16
+_ATTEMPT_BYTES = 3
+
+Id = Annotated[bytes, Meta(min_length=ID_BYTES, max_length=ID_BYTES)]
+Count = Annotated[int, Meta(ge=0)]
+Size = Annotated[int, Meta(ge=0, le=limits.OBJECT_BYTES)]
+Recipe = Annotated[bytes, Meta(max_length=limits.META_BYTES)]
+NodeName = Annotated[str, Meta(min_length=1, max_length=limits.NODE_NAME_BYTES)]
+Name = Annotated[str, Meta(min_length=1, max_length=limits.NAME_BYTES)]
+
+
+class Fields(Struct, array_like=True, frozen=True, gc=False):
+    """An immutable record. The garbage collector ignores these, so a million cause no pause."""
+
+
+class Descriptor(Fields, frozen=True):
+    id: Id
+    size: Size
+    checksum: int
+    kind: Kind
+    meta: Recipe
+    owner: NodeName
+
+
+class Located(Fields, frozen=True):
+    """An object, and the nodes believed to have it."""
+
+    descriptor: Descriptor
+    holders: tuple[NodeName, ...]
+
+
+class Version(Fields, frozen=True):
+    """One value of a name. ``writer`` (an incarnation) and ``serial`` identify it."""
+
+    writer: int
+    serial: Count
+    descriptor: Descriptor
+    copies: Count
+    displaced: bool = False  # it lost to a concurrent version, and is listed under a conflict name
+
+
+class NameState(Fields, frozen=True):
+    """All that is known of a name. With no versions it is a tombstone."""
+
+    name: Name
+    seen: tuple[tuple[int, Count], ...]  # the highest serial of each writer, sorted
+    versions: tuple[Version, ...]
+
+
+def make_id(incarnation: int, counter: int) -> bytes:
+    return (incarnation << 64 | counter << 8 * _ATTEMPT_BYTES).to_bytes(ID_BYTES)
+
+
+def attempt_id(id: bytes, attempt: int) -> bytes:
+    """Each attempt at a task stores its results under its own ids, so an id never has two contents."""
+    return id[:-_ATTEMPT_BYTES] + attempt.to_bytes(_ATTEMPT_BYTES)
+
+
+def public_id(id: bytes) -> str:
+    return id[:-_ATTEMPT_BYTES].hex()
+
+
+def root_checksum(sums: "array[int]") -> int:
+    """An object's checksum, from those of its blocks."""
+    if len(sums) == 1:
+        return sums[0]
+    if sys.byteorder == "big":
+        sums = array("Q", sums)
+        sums.byteswap()
+    return xxh3_64_intdigest(sums.tobytes())
+
+
+def pages(items: Sequence[T], size: int | None = None) -> Iterator[Sequence[T]]:
+    size = size or limits.PAGE_ITEMS
+    for start in range(0, len(items), size):
+        yield items[start : start + size]

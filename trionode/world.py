@@ -1,0 +1,88 @@
+"""Everything outside a node, so that a simulator can stand in for it."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from random import Random, SystemRandom
+from typing import Any, TypeVar
+
+import trio
+
+from .net.stream import Network
+from .net.tcp import TcpNetwork
+from .store.copies import RunThread
+from .store.disk import Disk, FolderDisk
+from .tasks.process import StartProcess, WorkerProcess
+
+T = TypeVar("T")
+
+_THREADS = 16
+
+
+class Threads:
+    """Has its own limiter, so that a node neither starves its user's threads nor waits for them."""
+
+    def __init__(self) -> None:
+        self._limiter = trio.CapacityLimiter(_THREADS)
+
+    async def __call__(self, function: Callable[..., T], /, *args: Any) -> T:
+        # trio's idle thread remembers its last job, and with it any view that pins the store.
+        job: list[Any] = [function, args]
+        del function, args
+
+        def run() -> None:
+            job[:] = [job[0](*job[1])]
+
+        try:
+            await trio.to_thread.run_sync(run, limiter=self._limiter, thread_name="trionode")
+            return job.pop()  # type: ignore[no-any-return]
+        finally:
+            job.clear()
+
+
+@dataclass
+class World:
+    network: Network = field(default_factory=TcpNetwork)
+    random: Random = field(default_factory=SystemRandom)
+    run_thread: RunThread = field(default_factory=Threads)
+    open_disk: Callable[[Path | None], Disk] = FolderDisk
+    start_process: StartProcess = WorkerProcess
+    shared_memory: bool = True
+
+
+@asynccontextmanager
+async def open_background() -> AsyncIterator[trio.Nursery]:
+    """A nursery that outlives a cancellation of the block, so that the block can shut down in order.
+
+    The block's own exception comes out bare, not in an ``ExceptionGroup``.
+    """
+
+    async def keep(task_status: trio.TaskStatus[trio.Nursery]) -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.cancel_scope.shield = True
+            task_status.started(nursery)
+            await trio.sleep_forever()
+
+    lone = None
+    try:
+        async with trio.open_nursery() as outer:
+            with trio.CancelScope(shield=True):
+                background = await outer.start(keep)
+            assert isinstance(background, trio.Nursery)
+            try:
+                yield background
+            finally:
+                background.cancel_scope.cancel()
+    except BaseExceptionGroup as group:
+        # Leaving a cancelled nursery adds a Cancelled of its own, which says nothing new.
+        errors = [error for error in group.exceptions if not isinstance(error, trio.Cancelled)]
+        if len(errors) != 1:
+            raise
+        lone = errors[0]
+    if lone is not None:
+        context = lone.__context__
+        try:
+            raise lone
+        finally:
+            lone.__context__, lone = context, None
