@@ -26,6 +26,7 @@ class PeerInfo:
     name: str
     address: str
     alive: bool
+    workers: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,3 +51,4 @@ class Statistics:
     objects: int
     memory_used: int
     disk_used: int
+    workers: int

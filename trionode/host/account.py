@@ -262,7 +262,13 @@ class Account:
 
     def _peers(self, message: ask.AskPeers, progress: None) -> ask.Peers:
         peers = sorted(self._s.mesh.peers.items())
-        return ask.Peers([PeerInfo(name, peer.address, peer.alive) for name, peer in peers if not peer.left])
+        return ask.Peers(
+            [
+                PeerInfo(name, peer.address, peer.alive, peer.member.workers)
+                for name, peer in peers
+                if not peer.left
+            ]
+        )
 
     async def _cluster(self, message: ask.AskCluster, progress: None) -> ask.Cluster:
         return ask.Cluster(await self._inspector.cluster(message.largest))

@@ -42,6 +42,7 @@ class Inspector:
             objects=len(s.store.copies),
             memory_used=s.store.memory_used,
             disk_used=s.store.shelf.used_bytes,
+            workers=s.mesh.me.member.workers,
         )
 
     async def cluster(self, largest: int) -> list[NodeStatus]:
