@@ -1,0 +1,77 @@
+"""One node's status in Prometheus's text format. No label carries an object's name or id."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import get_args, get_type_hints
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from ..wire.status import NodeStatus, PeerStatus
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_PEER_STATES = get_args(get_type_hints(PeerStatus)["state"])
+
+
+def render(status: NodeStatus) -> bytes:
+    return generate_latest(_Snapshot(status))
+
+
+def _family(name: str, meaning: str, values: int | Mapping[tuple[str, ...], int], *labels: str) -> Metric:
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = kind(f"trionode_{name}", meaning, labels=labels)
+    for key, value in ({(): values} if isinstance(values, int) else values).items():
+        family.add_metric(key, value)
+    return family
+
+
+class _Snapshot(Collector):
+    def __init__(self, status: NodeStatus) -> None:
+        self._status = status
+
+    def collect(self) -> Iterator[Metric]:
+        node = self._status
+        counts, peers, tasks = node.statistics, node.peers, node.tasks
+        states = Counter[str](peer.state for peer in peers)
+        sent: dict[tuple[str, ...], int] = {}
+        for peer in peers:
+            sent[peer.name, "memory"], sent[peer.name, "disk"] = peer.sent_from_memory, peer.sent_from_disk
+
+        yield _family("node_info", "This node's name.", {(node.name,): 1}, "node")
+        yield _family("draining", "1 while the node hands its objects over.", int(node.draining))
+        yield _family("peers", "Other nodes.", {(state,): states[state] for state in _PEER_STATES}, "state")
+        yield _family("clients", "Attached clients.", node.clients)
+
+        yield _family("sent_bytes_total", "Object bytes sent.", sent, "peer", "source")
+        yield _family(
+            "received_bytes_total", "Object bytes received.", {(p.name,): p.received for p in peers}, "peer"
+        )
+        yield _family("sent_chunks_total", "Chunks sent.", counts.chunks_sent)
+        yield _family(
+            "send_queue_objects", "Objects waiting to be sent.", {(p.name,): p.queued for p in peers}, "peer"
+        )
+        yield _family("fetch_queue_objects", "Objects asked for, and not yet here.", node.fetching)
+
+        used: dict[tuple[str, ...], int] = {("memory",): counts.memory_used, ("disk",): counts.disk_used}
+        budgets: dict[tuple[str, ...], int] = {("memory",): node.memory_budget, ("disk",): node.disk_budget}
+        yield _family("store_used_bytes", "What the store uses.", used, "tier")
+        yield _family("store_budget_bytes", "What the store may use.", budgets, "tier")
+        yield _family("store_objects", "Copies on this node.", counts.objects)
+        yield _family("spills_total", "Copies moved from memory to disk.", node.spills)
+        yield _family("evictions_total", "Cached copies dropped to make room.", node.evictions)
+        yield _family("names", "Names in the cluster.", node.names)
+
+        yield _family("workers", "Worker processes that the node may run.", tasks.workers)
+        yield _family("tasks_running", "Tasks in this node's workers.", tasks.running)
+        yield _family(
+            "tasks_waiting", "Tasks placed here that wait for arguments or a worker.", tasks.waiting
+        )
+        yield _family("tasks_pending", "Tasks submitted here that have not ended.", tasks.pending)
+        yield _family(
+            "tasks_ended_total",
+            "Tasks submitted here that have ended.",
+            {("done",): tasks.done, ("failed",): tasks.failed},
+            "outcome",
+        )
