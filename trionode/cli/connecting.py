@@ -1,0 +1,56 @@
+"""Makes a command that works on a session into one that connects to a node first."""
+
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ..net.secret import read_secret_file
+from .commands import ADDRESS, PATH, Command, F, setting
+
+if TYPE_CHECKING:
+    from ..api.session import Session
+    from ..client import Client
+
+
+def node_option(command: F) -> F:
+    return setting("--node", type=ADDRESS, help="The node to use; by default 127.0.0.1:7470.")(command)
+
+
+def tls_option(command: F) -> F:
+    return setting("--tls", is_flag=True, help="Refuse a link that is not encrypted.")(command)
+
+
+def secret_option(command: F) -> F:
+    return setting("--secret-file", type=PATH, help="Read the cluster's secret from this file.")(command)
+
+
+def secret_in(path: str | None) -> str | None:
+    return None if path is None else read_secret_file(path).reveal()
+
+
+def open_client(address: str | None, secret: str | None, tls: bool) -> "AbstractAsyncContextManager[Client]":
+    from ..client import connect
+
+    # No command needs a pickle's value, and looking at an object must not run its code.
+    return connect(address, secret=secret, tls=tls or None, allow_pickle=False)
+
+
+def node_name(session: "Session") -> str:
+    """The name of a node, or of a client's host."""
+    return str(getattr(session, "host", None) or getattr(session, "name"))  # noqa: B009
+
+
+def as_client(command: Command) -> click.Command:
+    @click.command(
+        command.name, cls=Command, params=[*command.params], help=command.help, one_of=command.one_of
+    )
+    @node_option
+    @tls_option
+    @secret_option
+    async def connected(node: str | None, tls: bool, secret_file: str | None, **params: Any) -> None:
+        assert command.callback is not None
+        async with open_client(node, secret_in(secret_file), tls) as client:
+            await command.callback(client, **params)
+
+    return connected

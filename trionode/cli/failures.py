@@ -1,0 +1,68 @@
+"""From an exception to a line or two, and an exit status."""
+
+import os
+import re
+import traceback
+
+import click
+
+from ..errors import TrionodeError
+from .output import PipeClosed, note
+from .signals import INTERRUPTED
+
+# The library's errors name its arguments. Quoted text is somebody's name or path, and stays as it is.
+_FLAGS = {
+    "pass replace=True": "add --replace",
+    "replace=True": "--replace",
+    "wait=True": "--wait",
+    " (tls=True)": "",
+    "use tls": "use --tls",
+    "copies=": "--copies ",
+    "data_dir": "--data-dir",
+    "peer_timeout": "--peer-timeout",
+    "memory=": "--memory",
+    "disk=": "--disk",
+}
+_ARGUMENT = re.compile(r"(?<!\w)'[^']*'|" + "|".join(rf"(?<![/.-]){re.escape(words)}" for words in _FLAGS))
+
+
+class Failure(TrionodeError):
+    """A command cannot do what was asked."""
+
+
+def in_flags(message: str) -> str:
+    return _ARGUMENT.sub(lambda match: _FLAGS.get(match[0], match[0]), message)
+
+
+def report(error: BaseException, where: str = "", *, in_shell: bool = False) -> int:
+    """Say what went wrong, and return the exit status."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, PipeClosed):
+        return 0  # the reader has what it wanted, or a status of its own
+    if isinstance(error, click.Abort):
+        return INTERRUPTED
+    if os.environ.get("TRIONODE_DEBUG"):
+        traceback.print_exception(error)
+    note(f"error: {where}{_describe(error)}")
+    if not isinstance(error, click.UsageError):
+        return 1
+    if in_shell:
+        note(f"See `help {error.ctx.info_name}`." if error.ctx else "See `help`.")
+    elif error.ctx:
+        note(f"See `{error.ctx.command_path} --help`.")
+    return 2
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, click.ClickException):
+        message = error.format_message()
+        return message[:1].lower() + message[1:]
+    if isinstance(error, TrionodeError):
+        return in_flags(str(error))
+    if isinstance(error, OSError):
+        reason = in_flags(error.strerror or str(error))
+        return reason if error.filename is None else f"{error.filename}: {reason}"
+    if isinstance(error, MemoryError):
+        return "this process ran out of memory"
+    return f"this is a bug in trionode: {error!r}; TRIONODE_DEBUG=1 shows where"

@@ -1,0 +1,138 @@
+"""The cluster as lines of text, for ``stats`` and ``top``."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from ..store.copies import format_size
+from ..wire import client_messages
+from ..wire.status import CopyStatus, NodeStatus, TransferStatus
+from .output import Line, Styled, counted, table, width
+
+if TYPE_CHECKING:
+    from ..api.session import Session
+
+Rates = Mapping[str, tuple[float, float]]  # bytes a second out of each node, and into it
+
+_COLOURS = {"alive": "green", "draining": "yellow", "suspect": "yellow", "busy": "yellow", "down": "red"}
+
+
+async def ask_cluster(session: "Session", largest: int) -> list[NodeStatus]:
+    """The session's own node comes first."""
+    return (await session._ask(client_messages.AskCluster(largest), client_messages.Cluster)).nodes
+
+
+def place(copy: CopyStatus) -> str:
+    where = " and ".join(["in memory"] * copy.in_memory + ["on disk"] * copy.on_disk)
+    return f"{'kept' if copy.kept else 'cached'} {where}"
+
+
+def keepers(copy: CopyStatus) -> str:
+    reasons = {"name": copy.names, "ref of": copy.refs, "ref on": copy.holds, "view in": copy.views}
+    return "; ".join(f"{why} {', '.join(who)}" for why, who in reasons.items() if who) or "nothing"
+
+
+def _gauge(done: int, total: int, size: int) -> str:
+    full, empty = "█░" if "utf" in sys.stdout.encoding.lower() else "#."
+    filled = min(size, round(size * done / total)) if total else 0
+    return full * filled + empty * (size - filled)
+
+
+def _use(used: int, budget: int, gauge: bool) -> str:
+    text = f"{format_size(used)} / {format_size(budget)}"
+    if not gauge:
+        return text if width() >= 100 else format_size(used)
+    return f"{text} {_gauge(used, budget, 8)}"
+
+
+def node_table(nodes: Sequence[NodeStatus], rates: Rates | None = None) -> list[Line]:
+    """With totals of bytes sent and received, or with ``rates`` in their place."""
+    rows = []
+    for node in nodes:
+        counts, state = node.statistics, "draining" if node.draining else "alive"
+        moved = (counts.bytes_sent, counts.bytes_received) if rates is None else rates.get(node.name, (0, 0))
+        rows.append(
+            [
+                node.name,
+                Styled(state, fg=_COLOURS[state]),
+                _use(counts.memory_used, node.memory_budget, True),
+                *[format_size(size) + "/s" * (rates is not None) for size in moved],
+                _use(counts.disk_used, node.disk_budget, width() >= 120),
+                f"{counts.objects:,}",
+            ]
+        )
+    answered = {node.name for node in nodes}
+    for peer in nodes[0].peers:
+        if peer.name not in answered and peer.state != "exited":
+            state = "busy" if peer.state == "alive" else peer.state
+            rows.append([peer.name, Styled(state, fg=_COLOURS[state]), *[""] * 5])
+    return table(["NODE", "STATE", ">MEMORY", ">SENT", ">RECEIVED", ">DISK", ">OBJECTS"], rows)
+
+
+def largest_table(nodes: Sequence[NodeStatus], most: int) -> list[Line]:
+    copies = [(node.name, copy) for node in nodes for copy in node.largest]
+    copies.sort(key=lambda pair: (not pair[1].in_memory, -pair[1].size, pair[1].id))
+    rows = [
+        (next(iter(copy.names), copy.id), format_size(copy.size), node, place(copy))
+        for node, copy in copies[:most]
+    ]
+    if not rows:
+        return []
+    heading, *lines = table(["LARGEST", ">SIZE", "NODE", "COPY"], rows)
+    shown: list[Line] = ["", heading]
+    for line, (_, copy) in zip(lines, copies, strict=False):
+        shown.append(line)
+        if len(copy.names) != 1 or copy.refs or copy.holds or copy.views:  # else the row has said it all
+            shown.append(Styled(f"  held by: {keepers(copy)}", dim=True))
+    return shown
+
+
+def task_table(nodes: Sequence[NodeStatus]) -> list[Line]:
+    columns = ["workers", "running", "waiting", "pending", "done", "failed"]
+    rows = [
+        [node.name, *[f"{count:,}" for count in counts]]
+        for node in nodes
+        if any(counts := [getattr(node.tasks, column) for column in columns])
+    ]
+    return ["", *table(["TASKS", *[f">{column.upper()}" for column in columns]], rows)] if rows else []
+
+
+def transfer_lines(nodes: Sequence[NodeStatus]) -> list[Line]:
+    """For each object under way, its receivers in the order in which they relay it."""
+    objects = defaultdict[str, dict[str, TransferStatus]](dict)
+    for node in nodes:
+        for transfer in node.transfers:
+            objects[transfer.id][node.name] = transfer
+    lines: list[Line] = []
+    for id, receivers in objects.items():
+        name = next((transfer.name for transfer in receivers.values() if transfer.name), id)
+        hops = {
+            f"{receivers[node].source or '?'} -> {node}": receivers[node] for node in _relay_order(receivers)
+        }
+        room = max(map(len, hops))
+        lines.append(f"{name}  {format_size(next(iter(hops.values())).size)}")
+        for hop, transfer in hops.items():
+            gauge = Styled(
+                _gauge(transfer.done, transfer.size, max(0, min(30, width() - room - 9))), fg="cyan"
+            )
+            lines.append([f"  {hop:{room}} {100 * transfer.done // max(1, transfer.size):3}% ", gauge])
+    return ["", Styled("TRANSFERS", bold=True), *lines] if lines else []
+
+
+def _relay_order(receivers: Mapping[str, TransferStatus]) -> Iterator[str]:
+    left = dict(receivers)
+    while left:
+        # Nodes answer at different moments, so what they say may even form a loop.
+        todo = [
+            next((node for node, transfer in left.items() if transfer.source not in left), next(iter(left)))
+        ]
+        while todo:
+            del left[node := todo.pop()]
+            yield node
+            todo += [other for other, transfer in left.items() if transfer.source == node]
+
+
+def summary(nodes: Sequence[NodeStatus]) -> str:
+    clients = sum(node.clients for node in nodes)
+    return f"{counted(len(nodes), 'node')}, {counted(nodes[0].names, 'name')}, {counted(clients, 'client')}"

@@ -1,0 +1,106 @@
+"""``trionode run``: a node, until a signal drains it."""
+
+import contextlib
+from typing import Any
+
+import click
+import trio
+
+from ..net.addresses import DEFAULT_PORT, parse_address
+from .commands import ADDRESSES, PATH, RESOURCES, SIZE, Command, merged, setting
+from .connecting import secret_in, secret_option
+from .logs import log, start_logging
+from .output import PipeClosed, say
+from .signals import INTERRUPTED, exit_at_once, on_signals
+
+
+@click.command(cls=Command)
+@setting(
+    "--listen",
+    type=ADDRESSES,
+    multiple=True,
+    metavar="ADDR",
+    help=f"By default port {DEFAULT_PORT}: on loopback, or on all interfaces if a peer is elsewhere.",
+)
+@setting("--advertise", type=ADDRESSES, multiple=True, metavar="ADDR", help="What others should dial.")
+@setting("--peers", type=ADDRESSES, multiple=True, help="Any nodes of the cluster; the rest are learned.")
+@setting("--name", metavar="NAME", help="Unique in the cluster; generated if omitted.")
+@setting("--memory", type=SIZE, help="The memory budget; by default 30% of what is available.")
+@setting("--disk", type=SIZE, help="The disk budget; by default 80% of what is free.")
+@setting("--data-dir", type=PATH, help="Keep named objects here, across restarts.")
+@setting("--workers", type=click.IntRange(0), default=0, metavar="N", help="Processes that run tasks.")
+@setting("--resources", type=RESOURCES, multiple=True, help="What tasks may ask for, such as gpu=1.")
+@setting("--peer-timeout", type=float, default=30, metavar="S", help="Give up on a silent peer after this.")
+@setting("--tls", is_flag=True, help="Encrypt links, with keys derived from the secret.")
+@setting("--http", metavar="ADDR", help="Serve a status page, /metrics and /healthz.")
+@secret_option
+async def run(
+    listen: tuple[list[str], ...],
+    advertise: tuple[list[str], ...],
+    peers: tuple[list[str], ...],
+    resources: tuple[dict[str, float], ...],
+    http: str | None,
+    secret_file: str | None,
+    **options: Any,
+) -> int:
+    """Run a node.
+
+    It prints `NAME listening on ADDRESS` when it is ready, and logs to standard error. SIGTERM or Ctrl-C
+    hands its named objects to other nodes and exits; a second one exits at once.
+    """
+    from ..node import open_node
+
+    start_logging(as_service=True)
+    addresses = merged(listen) or [_default_listen(merged([*peers, *advertise]))]
+    opening = open_node(
+        listen=addresses,
+        advertise=merged(advertise),
+        peers=merged(peers),
+        resources={name: amount for given in resources for name, amount in given.items()},
+        secret=secret_in(secret_file),
+        **options,
+    )
+    starting, stopping, ready = trio.CancelScope(), trio.Event(), False
+
+    def stop() -> None:
+        if stopping.is_set():
+            exit_at_once()
+        stopping.set()
+        if not ready:
+            starting.cancel()
+
+    async with on_signals(stop):
+        with starting:
+            async with opening as node, contextlib.AsyncExitStack() as stack:
+                if http is not None:
+                    from ..web import open_status_server
+
+                    log.info(
+                        "status page: %s", await stack.enter_async_context(open_status_server(node, http))
+                    )
+                if not advertise and all(parse_address(address).is_loopback for address in addresses):
+                    _explain_loopback(node.address)
+                ready = True
+                with contextlib.suppress(PipeClosed):
+                    await say(f"{node.name} listening on {node.address}")
+                await stopping.wait()
+                log.info("draining; a second signal exits at once")
+                await node.drain()
+    return 0 if ready else INTERRUPTED
+
+
+def _default_listen(others: list[str]) -> str:
+    """The library's choice of interface, on the well-known port."""
+    elsewhere = [address for address in map(parse_address, others) if not address.is_loopback]
+    if not elsewhere:
+        return "127.0.0.1"
+    return "[::]" if any(":" in address.host for address in elsewhere) else "0.0.0.0"
+
+
+def _explain_loopback(address: str) -> None:
+    port = parse_address(address).port
+    log.info(
+        "only this machine can reach this node. To let others in, restart it with --listen 0.0.0.0%s, "
+        "and give them the secret: `trionode secret` here, `trionode secret --set` there",
+        "" if port == DEFAULT_PORT else f":{port}",
+    )

@@ -1,0 +1,40 @@
+"""``trionode secret``."""
+
+import getpass
+import os
+import sys
+
+import click
+from click.core import ParameterSource
+
+from .. import limits
+from ..net.secret import install_secret, load_secret
+from .commands import Command
+from .connecting import secret_in, secret_option
+from .output import note
+
+
+@click.command(cls=Command, context_settings={"allow_extra_args": True})
+@click.option("--set", "install", is_flag=True, help="Install the secret given on standard input.")
+@secret_option
+@click.pass_context
+def secret(context: click.Context, install: bool, secret_file: str | None) -> None:
+    """Print the cluster's secret, or install one.
+
+    Every machine of a cluster needs the same one:
+
+    \b
+      trionode secret | ssh other trionode secret --set
+    """
+    if context.args:  # click's own complaint would repeat it
+        context.fail("other users can read a command line: give the secret to --set on standard input")
+    if not install:
+        click.echo(load_secret(secret_in(secret_file)).reveal().encode())
+        return
+    if context.get_parameter_source("secret_file") is ParameterSource.COMMANDLINE:
+        context.fail("--set reads standard input, and writes the default file: use `--set < FILE`")
+    given = getpass.getpass("Paste the secret: ") if sys.stdin.isatty() else sys.stdin.buffer.read(limits.MiB)
+    note(f"Saved in {install_secret(given)}. A node that is running keeps its secret until it is restarted.")
+    for variable in "TRIONODE_SECRET_FILE", "TRIONODE_SECRET":
+        if os.environ.get(variable):
+            note(f"warning: ${variable} is set, and is used instead: unset it")

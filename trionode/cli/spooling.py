@@ -1,0 +1,50 @@
+"""An object's size is promised before its bytes are stored, so a stream waits in a temporary file."""
+
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+import trio
+
+from .. import limits
+from ..errors import LimitError
+from ..store.copies import format_size
+from .failures import Failure
+
+Source = Callable[[], Awaitable[bytes | memoryview]]  # gives the next piece, and an empty one at the end
+
+_PIECE_BYTES = 4 * limits.MiB
+_CURE = "point $TMPDIR at a folder with more room"
+
+
+@asynccontextmanager
+async def spool(source: Source) -> AsyncIterator[str]:
+    """The path of a private file with all that ``source`` gives."""
+    with tempfile.NamedTemporaryFile(prefix="trionode-put-", buffering=0) as file:
+        while piece := memoryview(await source()):
+            try:
+                while piece:
+                    piece = piece[await trio.to_thread.run_sync(file.write, piece) :]
+            except OSError as error:
+                raise Failure(f"cannot write {file.name}: {error.strerror}; {_CURE}") from error
+        yield file.name
+
+
+def random_bytes(size: int) -> Source:
+    import numpy as np
+
+    if size > limits.OBJECT_BYTES:
+        raise LimitError(f"an object is at most {format_size(limits.OBJECT_BYTES)}: ask for less")
+    if size > (free := shutil.disk_usage(folder := tempfile.gettempdir()).free):
+        raise Failure(f"the bytes are made in {folder}, which has only {format_size(free)} free: {_CURE}")
+    generator = np.random.SFC64()
+
+    async def source() -> memoryview:
+        nonlocal size
+        count = min(size, _PIECE_BYTES)
+        size -= count
+        words = await trio.to_thread.run_sync(generator.random_raw, count // 8 + 1)
+        return np.asarray(words).view(np.uint8).data[:count]
+
+    return source
