@@ -1,8 +1,11 @@
 """Turns a function and its arguments into a task."""
 
+import functools
+import os
 import sys
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from types import FunctionType
 from typing import Any
 
 from xxhash import xxh3_128, xxh3_128_digest
@@ -30,9 +33,7 @@ class TaskBuilder:
     ) -> None:
         self._store, self._keys = store, keys
         self._large: OrderedDict[bytes, Ref[Any]] = OrderedDict()
-        self._latest: tuple[bytes, Blob] | None = (
-            None  # shared, or a million queued tasks would each have a copy
-        )
+        self._latest: tuple[bytes, Blob] | None = None  # the same function is usually submitted many times
 
     async def build(
         self,
@@ -95,6 +96,10 @@ class TaskBuilder:
 
 
 def _label(fn: object) -> str:
-    fn = getattr(fn, "func", fn)  # a partial
+    """Names a task in messages, and groups the tasks that are expected to take equally long."""
+    fn = fn.func if isinstance(fn, functools.partial) else fn
     name = getattr(fn, "__qualname__", None) or type(fn).__qualname__
-    return sys.intern(ascii(str(name).rpartition("<locals>.")[2][:200]))
+    label = ascii(str(name).rpartition("<locals>.")[2][:200])
+    if isinstance(fn, FunctionType) and (code := fn.__code__).co_name == "<lambda>":
+        label += f" of {os.path.basename(code.co_filename)[:100]!a}, line {code.co_firstlineno}"
+    return sys.intern(label)

@@ -8,7 +8,14 @@ from collections.abc import Callable
 
 import trio
 
-from ..errors import CorruptObjectError, ObjectLostError, PeerUnreachableError, ProtocolError, TrionodeError
+from ..errors import (
+    CorruptObjectError,
+    ObjectLostError,
+    PeerUnreachableError,
+    ProtocolError,
+    TrionodeError,
+    WorkerCrashedError,
+)
 from ..mesh.mesh import Mesh
 from ..mesh.peer import Peer
 from ..objects.directory import Directory, adding
@@ -40,6 +47,8 @@ class Executor:
         self._jobs: defaultdict[str, dict[bytes, Running]] = defaultdict(dict)
         self._functions: defaultdict[str, dict[bytes, Blob]] = defaultdict(dict)
         self._unsent: defaultdict[str, list[Outcome]] = defaultdict(list)
+        # Jobs stopped for their owner's silence. If it still waits for them, it must count them as attempts.
+        self._abandoned: dict[str, set[bytes]] = {}
         self._work = trio.lowlevel.ParkingLot()
         mesh.foreign_tasks = self._foreign_tasks
         mesh.route(Run, self._on_run)
@@ -166,34 +175,42 @@ class Executor:
             running.dropped = True
             if running.outcome is not None:
                 self._directory.unpin(running.results)
-            elif (worker := running.worker) is not None and worker.jobs and worker.jobs[0] is running:
-                worker.kill()
-            elif running.scope is not None:
-                running.scope.cancel()
             else:
                 self._withdraw(running)
 
     def _on_recall(self, peer: Peer, message: Recall) -> None:
         for running in filter(None, map(self._jobs[peer.name].get, message.keys)):
-            if running.outcome is None and running.scope is None:
+            if running.outcome is None:
                 running.recalled = True
                 self._withdraw(running)
 
     def _withdraw(self, running: Running) -> None:
-        if running.worker is not None:
-            running.worker.recall()
+        if running.scope is not None:
+            running.scope.cancel()
         else:
-            self.pool.queue.remove(running)
-            self.finished(running, Outcome(running.key, "returned"))
+            self.pool.withdraw(running)
 
     def _on_expect(self, peer: Peer, message: Expect) -> None:
         jobs, expected = self._jobs[peer.name], set(message.keys)
         self._functions.pop(peer.name, None)
         self._on_forget(peer, Forget([key for key in jobs if key not in expected]))
-        known = [jobs[key].outcome if key in jobs else Outcome(key, "returned") for key in message.keys]
-        self._report(peer.name, [outcome for outcome in known if outcome is not None])
+        abandoned = self._abandoned[peer.name] = self._abandoned.get(peer.name, set()) & expected
+        error = WorkerCrashedError(f"node {self._mesh.name!r} stopped it, having lost touch with its owner")
+        outcomes = []
+        for key in message.keys:
+            if key in abandoned:
+                outcomes.append(Outcome(key, "crashed", failure=Failure.of(error)))
+            elif key not in jobs:  # it was lost with the link
+                outcomes.append(Outcome(key, "returned"))
+            elif outcome := jobs[key].outcome:
+                outcomes.append(outcome)
+        self._report(peer.name, outcomes)
 
     def _on_down(self, peer: Peer) -> None:
-        self._on_forget(peer, Forget(list(self._jobs[peer.name])))
+        keys = list(self._jobs[peer.name])
+        self._on_forget(peer, Forget(keys))
         del self._jobs[peer.name]
         self._functions.pop(peer.name, None)
+        earlier = self._abandoned.pop(peer.name, set())
+        if not peer.exited:
+            self._abandoned[peer.name] = earlier.union(keys)

@@ -3,89 +3,20 @@
 No I/O, and no recursion: a chain may be as deep as memory allows.
 """
 
-import enum
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Sequence
-from typing import Protocol
 
 from .. import limits
-from ..errors import ObjectLostError
+from ..errors import ObjectLostError, TaskCancelledError
 from ..objects.directory import Directory, Record
 from ..wire.messages import Failure
 from ..wire.objects import public_id
-from ..wire.work import Blob, Spec
+from ..wire.work import Blob
+from .task import Result, State, Task
 
+__all__ = ["Graph", "Result", "Task"]
 
-class Submitter(Protocol):
-    number: int
-    tasks: dict["Task", None]  # those that have not ended
-
-    def print(self, text: str) -> None: ...
-
-
-class State(enum.Enum):
-    WAITING = enum.auto()  # for other tasks
-    READY = enum.auto()  # for a node
-    RUNNING = enum.auto()
-    ENDED = enum.auto()
-
-
-class Result:
-    __slots__ = ("checksum", "dependants", "failure", "id", "record", "refs", "task", "uses", "watchers")
-
-    def __init__(self, id: bytes, task: "Task") -> None:
-        self.id = id
-        self.task: Task | None = task  # None once it can no longer be made
-        self.record: Record | None = None  # the object, which it has a ref to
-        self.failure: Failure | None = None
-        self.refs = 1  # sessions, and tasks that have not ended
-        self.uses = 0  # how often its bytes were handed out; then a rebuild must give the same ones
-        self.checksum: int | None = None
-        self.dependants: list[Task] | None = None
-        self.watchers: dict[Callable[[Result], None], None] | None = None
-
-    @property
-    def settled(self) -> bool:
-        return self.record is not None or self.failure is not None
-
-
-class Task:
-    __slots__ = (
-        "attempt", "blockers", "bytes_at", "function", "inputs", "key", "on", "python", "rebuilding", "recalled",
-        "results", "retries", "serial", "setbacks", "site", "spec", "state", "submitter", "total_bytes", "wanted",
-    )  # fmt: skip
-
-    def __init__(
-        self,
-        spec: Spec,
-        function: Blob | None,
-        inputs: list[Result | Record],
-        retries: int,
-        on: str | None,
-        python: str,
-        submitter: Submitter,
-    ) -> None:
-        self.spec, self.function, self.inputs = spec, function, inputs
-        self.retries, self.on, self.python, self.submitter = retries, on, python, submitter
-        self.results: list[Result] = []
-        self.state = State.WAITING
-        self.blockers = 0
-        self.wanted = 0  # its results that have refs, and the tasks with lineage that read them
-        self.rebuilding = False
-        self.attempt = self.setbacks = self.serial = self.total_bytes = 0
-        self.key = b""  # of its current job
-        self.site = ""
-        self.bytes_at: dict[str, int] | None = None
-        self.recalled = False
-
-    @property
-    def weight_bytes(self) -> int:
-        call = self.spec.call
-        return (
-            500
-            + 200 * len(self.results)
-            + 8 * len(self.inputs)
-            + (len(call.data) if isinstance(call, Blob) else 0)
-        )
+_SHARED_FUNCTIONS = 256
 
 
 class Graph:
@@ -95,10 +26,11 @@ class Graph:
         self.results: dict[bytes, Result] = {}  # those that have refs
         self.pending = self.done = self.failed = 0
         self._directory, self._on_ready, self._on_end = directory, on_ready, on_end
-        self._lineage: dict[
-            Task, int
-        ] = {}  # ended tasks that can run again, oldest first, with their weights
+        self._lineage = OrderedDict[Task, int]()  # ended tasks that can run again, oldest first, with weights
         self._lineage_bytes = 0
+        self._lineage_functions = Counter[int]()  # by identity: each copy is weighed once
+        self._functions: dict[bytes | int, Blob] = {}  # recent ones, or each of a client's tasks has a copy
+        self._unwanted: list[Task] = []  # rebuilds under way that nobody needs any more
 
     def add(self, task: Task) -> list[bytes]:
         """Returns the ids of its results, with one ref to each."""
@@ -107,10 +39,14 @@ class Graph:
             self.results[result.id] = result
             task.results.append(result)
         task.wanted = len(task.results)
+        if task.function is not None:
+            if len(self._functions) > _SHARED_FUNCTIONS:
+                self._functions.clear()
+            task.function = self._functions.setdefault(task.spec.function, task.function)
         for input in task.inputs:
-            if type(input) is Record:
+            if isinstance(input, Record):
                 input.refs += 1
-            elif isinstance(input, Result) and input.task is not None:
+            elif input.task is not None:
                 input.task.wanted += 1
         ids = [result.id for result in task.results]
         self._activate(task)
@@ -129,10 +65,20 @@ class Graph:
         if not result.refs:
             del self.results[result.id]
             self._set_record(result, None)
-            if (task := result.task) is not None:
-                task.wanted -= 1
-                if not task.wanted and task.state is State.ENDED:
-                    self._retire(task)
+            if (task := result.task) is not None and self._want_less(task):
+                self._retire(task)
+
+    def _want_less(self, task: Task) -> bool:
+        """Whether it can now be retired."""
+        task.wanted -= 1
+        if not task.wanted and task.rebuilding and task.state is not State.ENDED:
+            self._unwanted.append(task)
+        return not task.wanted and task.state is State.ENDED
+
+    def drop_unwanted(self) -> None:
+        """Nobody could cancel these, and only a first run may have effects that someone waits for."""
+        while self._unwanted:
+            self.fail(self._unwanted.pop(), Failure.of(TaskCancelledError("nobody needs its results")))
 
     def _set_record(self, result: Result, record: Record | None) -> None:
         old, result.record = result.record, record
@@ -145,9 +91,9 @@ class Graph:
         task.state = State.WAITING
         task.submitter.tasks[task] = None
         self.pending += 1
-        for input in task.inputs:
-            if isinstance(input, Result):
-                self.hold(input)
+        task.awaited = tuple([input for input in task.inputs if isinstance(input, Result)])
+        for result in task.awaited:
+            self.hold(result)
 
     def await_inputs(self, first: Task) -> None:
         """Make a task ready, or make it wait, running again the tasks whose results it lacks."""
@@ -157,7 +103,7 @@ class Graph:
             task = todo.pop()
             if task.state is not State.WAITING:
                 continue
-            results = [input for input in task.inputs if isinstance(input, Result)]
+            results = task.awaited
             for result in results:
                 if not result.settled and (producer := self._reopen(result)):
                     todo.append(producer)
@@ -180,7 +126,7 @@ class Graph:
         if task is None:
             result.failure = _lost(result, "its task has no retries left, or its lineage was dropped")
         elif task.state is State.ENDED:
-            self._lineage_bytes -= self._lineage.pop(task)
+            self._leave_lineage(task)
             task.rebuilding, task.setbacks = True, 0
             self._activate(task)
             return task
@@ -246,16 +192,15 @@ class Graph:
             result.dependants = None
             for watcher in list(result.watchers or ()):
                 watcher(result)
-        held = [input for input in task.inputs if isinstance(input, Result)]
+        held, task.awaited = task.awaited, ()
         if keep_lineage and task.wanted:
-            for index, input in enumerate(task.inputs):
+            for index, input in enumerate(task.inputs if held else ()):
                 # A small result that cannot be made again is kept, like an input that was put.
                 if isinstance(input, Result) and input.task is None and (record := input.record):
                     if record.descriptor.size < limits.SMALL_BYTES:
                         record.refs += 1
                         task.inputs[index] = record
-            self._lineage[task] = weight = task.weight_bytes
-            self._lineage_bytes += weight
+            self._join_lineage(task)
         else:
             self._retire(task)
         for result in held:
@@ -264,22 +209,38 @@ class Graph:
             self._retire(next(iter(self._lineage)))
         return dependants
 
+    def _join_lineage(self, task: Task) -> None:
+        self._lineage[task] = weight = task.weight_bytes
+        self._lineage_bytes += weight
+        if task.function is not None:
+            self._lineage_functions[id(task.function)] += 1
+            if self._lineage_functions[id(task.function)] == 1:
+                self._lineage_bytes += len(task.function.data)
+
+    def _leave_lineage(self, task: Task) -> None:
+        if (weight := self._lineage.pop(task, None)) is None:
+            return
+        self._lineage_bytes -= weight
+        if task.function is not None:
+            self._lineage_functions[id(task.function)] -= 1
+            if not self._lineage_functions[id(task.function)]:
+                del self._lineage_functions[id(task.function)]
+                self._lineage_bytes -= len(task.function.data)
+
     def _retire(self, first: Task) -> None:
         """A task will never run again, so let go of its inputs and of the lineage behind them."""
         todo = [first]
         while todo:
             task = todo.pop()
-            self._lineage_bytes -= self._lineage.pop(task, 0)
+            self._leave_lineage(task)
             for result in task.results:
                 result.task = None
             inputs, task.inputs, task.results, task.function = task.inputs, [], [], None
             for input in inputs:
                 if isinstance(input, Record):
                     self._directory.unref(input)
-                elif (producer := input.task) is not None:
-                    producer.wanted -= 1
-                    if not producer.wanted and producer.state is State.ENDED:
-                        todo.append(producer)
+                elif (producer := input.task) is not None and self._want_less(producer):
+                    todo.append(producer)
 
 
 def _lost(result: Result, why: str) -> Failure:

@@ -14,11 +14,13 @@ from ..wire.work import Blob
 if TYPE_CHECKING:
     from .worker_link import Worker
 
+FUNCTIONS = 1024  # defined at once on a link, or in a worker
+
 
 class Running:
     __slots__ = (
-        "arguments", "drafts", "dropped", "fetch", "function", "job", "key", "outcome", "owner", "recalled",
-        "results", "scope", "serial", "worker",
+        "arguments", "drafts", "dropped", "fetch", "function", "job", "key", "leases", "outcome", "owner",
+        "recalled", "results", "scope", "serial", "worker",
     )  # fmt: skip
 
     def __init__(self, owner: str, job: Job, function: Blob | None) -> None:
@@ -29,6 +31,7 @@ class Running:
         self.arguments: list[Contents] = []
         self.worker: Worker | None = None
         self.serial = 0
+        self.leases = range(0)  # on its large arguments, at that worker
         self.drafts: dict[int, Draft] = {}
         self.recalled = False  # the owner wants it back, if it has not started
         self.dropped = False  # the owner no longer wants it at all

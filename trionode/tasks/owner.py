@@ -1,18 +1,11 @@
 """Sends this node's ready tasks to other nodes' workers, and acts on how they end."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import trio
 
 from .. import limits
-from ..errors import (
-    ProtocolError,
-    TaskCancelledError,
-    TrionodeError,
-    UnschedulableError,
-    WorkerCrashedError,
-)
+from ..errors import LimitError, ProtocolError, TaskCancelledError, TrionodeError, WorkerCrashedError
 from ..mesh.mesh import Mesh
 from ..mesh.peer import Peer
 from ..objects.directory import Directory, Record, adding
@@ -20,15 +13,17 @@ from ..objects.fetch import Fetcher
 from ..objects.holds import Holds
 from ..wire.frames import checksum
 from ..wire.messages import Failure
-from ..wire.objects import Descriptor, attempt_id, pages
-from ..wire.peer_messages import Expect, Finished, Forget, Job, Outcome, Output, Recall, Run
-from .graph import Graph, Result, State, Submitter, Task
-from .placement import Placement, Site, objection
+from ..wire.objects import Descriptor, attempt_id
+from ..wire.peer_messages import Finished, Job, Outcome, Output, Recall
+from .graph import Graph
+from .outbox import Outbox
+from .placement import Placement, Site
+from .roster import Roster
+from .task import Result, State, Submitter, Task
 
-FUNCTIONS = 1024  # defined at once on a link, or in a worker
 _REVIEW_S = 0.05  # how often to ask again whether waiting still beats moving
 _SETBACKS = 16  # times that a task may be sent back for lack of an argument
-_RUN_BYTES = limits.MiB
+_UNFORGOTTEN = 256  # outcomes that an executor may keep for us until the next tick
 
 
 class Owner:
@@ -38,110 +33,70 @@ class Owner:
         self.room = trio.lowlevel.ParkingLot()
         self._mesh, self._directory, self._holds, self._fetcher = mesh, directory, holds, fetcher
         self._placement = Placement(mesh.name)
-        self._defined: defaultdict[str, set[bytes]] = defaultdict(set)
-        self._forgettable: defaultdict[str, list[bytes]] = defaultdict(list)
+        self._roster = Roster(mesh, self._placement, self._on_site_lost)
+        self._outbox = Outbox(mesh, self._on_refused)
         self._work = trio.lowlevel.ParkingLot()
         mesh.route(Finished, self._on_finished)
         mesh.route(Output, self._on_output)
         mesh.on_linked.append(self._on_linked)
         mesh.on_changed.append(self._on_peer_changed)
-        mesh.on_down.append(self._on_down)
-        mesh.on_tick.append(self._send_forgets)
-        self._on_peer_changed(mesh.me)
+        mesh.on_down.append(self._roster.lose)
+        mesh.on_tick.append(self._outbox.send_forgets)
 
     def submit(self, task: Task) -> list[bytes]:
-        if not any(
-            site.name == self._mesh.name or not self._peer(site).down
-            for site in self._placement.eligible(task)
-        ):
-            raise self._unschedulable(task)
+        self._roster.check(task)
         ids = self.graph.add(task)
         self.dispatch(ahead=False)
         return ids
 
     def cancel(self, tasks: Sequence[Task]) -> None:
+        """A rebuild is left alone: its task has ended once, and it stops when nobody wants its results."""
         for task in tasks:
-            self.graph.fail(task, Failure.of(TaskCancelledError(f"task {task.spec.label} was cancelled")))
-        self._send_forgets()
+            if not task.rebuilding:
+                self.graph.fail(task, Failure.of(TaskCancelledError(f"task {task.spec.label} was cancelled")))
+        self._outbox.send_forgets()
         self.dispatch()
-
-    def _peer(self, site: Site) -> Peer:
-        return self._mesh.find(site.name)
-
-    def _unschedulable(self, task: Task) -> UnschedulableError:
-        nodes = [peer for peer in [self._mesh.me, *self._mesh.peers.values()] if task.on in (None, peer.name)]
-        reasons = [
-            f"{peer.name!r} {objection(peer.member, task.spec.resources, task.python) or 'is down'}"
-            for peer in nodes[:10]
-        ]
-        return UnschedulableError(
-            f"no node can run task {task.spec.label}: {'; '.join(reasons) or f'none is named {task.on!r}'}. "
-            "Start a node with workers (workers=N or --workers N) and the resources that the task needs"
-        )
-
-    # Nodes come and go.
 
     def _on_linked(self, peer: Peer) -> None:
-        self._defined.pop(peer.name, None)
-        self._forgettable.pop(peer.name, None)
-        site = self._placement.sites.get(peer.name)
-        if site is not None and site.member != peer.member:
-            self._placement.set_site(peer.name, site := None)
-        if peer.member.workers:
-            peer.send(Expect(list(site.jobs) if site else []))
+        if (site := self._roster.update(peer)) is not None:
+            self._outbox.restart(peer, list(site.jobs))
 
     def _on_peer_changed(self, peer: Peer) -> None:
-        site = self._placement.sites.get(peer.name)
-        if site is None and peer.usable and peer.member.workers:
-            self._placement.set_site(peer.name, site := Site(peer.member))
-        if site is None:
-            return
-        site.usable = peer.usable
-        # A node that has exited is given a few seconds to be replaced before its tasks fail.
-        if peer.silence_s >= self._mesh.timing.timeout_s or (
-            peer.exited and peer.silence_s >= self._mesh.timing.suspect_s
-        ):
-            self._on_down(peer)
-            self._placement.set_site(peer.name, None)
+        self._roster.update(peer)
         self.dispatch()
 
-    def _on_down(self, peer: Peer) -> None:
-        if (site := self._placement.sites.get(peer.name)) is not None:
-            site.usable = False
-            for task in reversed(list(site.jobs.values())):
-                if task.state is State.RUNNING:
-                    self._take_back(task)
-                    self._retry(task, str(peer.unreachable()))
+    def _on_site_lost(self, site: Site, peer: Peer) -> None:
+        for task in reversed(list(site.jobs.values())):
+            self._take_back(task)
+            self._retry(task, str(peer.unreachable()))
 
     async def run(self) -> None:
+        """Review the decisions that time can change."""
         placement = self._placement
         while True:
             while not placement.busy:
                 await self._work.park()
             await trio.sleep(_REVIEW_S)
+            self.graph.drop_unwanted()
             for task in placement.take_unplaceable():
-                error = self._unschedulable(task)
-                self.graph.fail(
-                    task,
-                    Failure.of(
-                        WorkerCrashedError(f"its node was lost, and {error}") if task.attempt else error
-                    ),
-                )
-            for site in placement.sites.values():
-                site.foreign = self._peer(site).foreign_tasks
+                error: TrionodeError = self._roster.unschedulable(task)
+                if task.attempt:
+                    error = WorkerCrashedError(f"its node was lost, and {error}")
+                self.graph.fail(task, Failure.of(error))
+            self._outbox.send_forgets()
+            self._roster.count_foreign_tasks()
             self.dispatch()
+            now = trio.current_time()
             for site in placement.sites.values():
-                if trio.current_time() - site.since > _REVIEW_S and (stuck := placement.stuck(site)):
-                    for task in stuck:
-                        task.recalled = True
-                    self._peer(site).send(Recall([task.key for task in stuck]))
+                if now - site.since > _REVIEW_S and (stuck := placement.take_stuck(site, now)):
+                    self._mesh.find(site.name).send(Recall([task.key for task in stuck]))
 
     # Sending.
 
     def _on_ready(self, task: Task) -> None:
         groups: dict[tuple[bool, tuple[str, ...]], int] = {}
         copies = self._directory.store.copies
-        for record in map(_record, task.inputs):
+        for record in _records(task):
             where = record.descriptor.id in copies, record.holders
             groups[where] = groups.get(where, 0) + record.descriptor.size
         task.total_bytes, task.bytes_at = sum(groups.values()), {} if groups else None
@@ -154,71 +109,44 @@ class Owner:
 
     def dispatch(self, *, ahead: bool = True) -> None:
         now = trio.current_time()
-        runs: dict[Site, tuple[Run, int]] = {}
         for task, site in self._placement.assignments(now, ahead=ahead):
-            if not self._has_inputs(task):
-                self.graph.await_inputs(task)
-                continue
-            run, size = runs.pop(site) if site in runs else (Run([], {}, False), 0)
-            size += self._add_job(run, task, site, now)
-            if size < _RUN_BYTES:
-                runs[site] = run, size
+            if self._has_inputs(task):
+                self._start(task, site, now)
             else:
-                self._send(site, run)
-        for site, (run, _) in runs.items():
-            self._send(site, run)
+                self.graph.await_inputs(task)
+        self._outbox.send_jobs()
 
     def _has_inputs(self, task: Task) -> bool:
-        complete = True
-        for input in task.inputs:
-            if isinstance(input, Result):
-                if input.record is not None and not self._fetcher.is_reachable(input.record):
-                    self.graph.lose(input, input.record)
-                complete &= input.record is not None
-        return complete
+        for result in task.awaited:
+            if result.record is not None and not self._fetcher.is_reachable(result.record):
+                self.graph.lose(result, result.record)
+        return all(result.record is not None for result in task.awaited)
 
-    def _add_job(self, run: Run, task: Task, site: Site, now: float) -> int:
-        """Returns about how many bytes that added."""
+    def _start(self, task: Task, site: Site, now: float) -> None:
         task.attempt += 1
         task.state = State.RUNNING
         ids = [attempt_id(result.id, task.attempt) for result in task.results]
         task.key = ids[0]
         self._placement.start(task, site, now)
-        arguments, there = [], (site.name,)
-        for input in task.inputs:
-            if isinstance(input, Result):
-                input.uses += 1
-            record = _record(input)
-            arguments.append(self._directory.locate(record))
-            if site.name != self._mesh.name:  # it caches the arguments, for as long as we have refs
+        for result in task.awaited:
+            result.uses += 1
+        records, there = _records(task), (site.name,)
+        if site.name != self._mesh.name:  # it caches the arguments, for as long as we have refs
+            for record in records:
                 record.held_at = adding(record.held_at, site.name) if record.held_at else there
-        run.jobs.append(Job(ids, task.spec, arguments, task.submitter.number, self._placement.is_quick(task)))
-        size = task.weight_bytes + 64 * len(arguments)
-        digest, defined = task.spec.function, self._defined[site.name]
-        if isinstance(digest, bytes) and digest not in defined:
-            assert task.function is not None
-            defined.add(digest)
-            run.functions[digest] = task.function
-            size += len(task.function.data)
-        return size
+        # When a worker is killed, the jobs queued in it go back, and one of them may just have begun.
+        quick = task.retries > 0 and self._placement.is_quick(task)
+        job = Job(ids, task.spec, list(map(self._directory.locate, records)), task.submitter.number, quick)
+        self._outbox.add(site.name, job, task.function)
 
-    def _send(self, site: Site, run: Run) -> None:
-        if len(self._defined[site.name]) >= FUNCTIONS:
-            run.forget = True
-            del self._defined[site.name]
-        try:
-            self._peer(site).send(run)
-        except TrionodeError as error:  # too large to say
-            self._defined.pop(site.name, None)
-            for job in run.jobs:
-                if task := site.jobs.get(job.results[0]):
-                    self.graph.fail(task, Failure.of(error))
+    def _on_refused(self, name: str, job: Job, error: LimitError) -> None:
+        self.graph.fail(self._placement.sites[name].jobs[job.results[0]], Failure.of(error))
 
     # Endings.
 
     def _on_end(self, task: Task) -> None:
         if task.state is State.RUNNING:
-            self._forgettable[task.site].append(task.key)
+            self._outbox.forget(task.site, task.key)
             self._placement.stop(task, trio.current_time())
         self.room.unpark()
 
@@ -226,9 +154,8 @@ class Owner:
         """Its job came to nothing, so its arguments were not used after all."""
         self._on_end(task)
         task.state = State.WAITING
-        for input in task.inputs:
-            if isinstance(input, Result):
-                input.uses -= 1
+        for result in task.awaited:
+            result.uses -= 1
 
     def _retry(self, task: Task, cause: str) -> None:
         if task.retries > 0:
@@ -237,27 +164,20 @@ class Owner:
         text = f"task {task.spec.label} has no retries left: {cause}"
         return self.graph.fail(task, Failure.of(WorkerCrashedError(text)))
 
-    def _send_forgets(self) -> None:
-        while self._forgettable:
-            name, keys = self._forgettable.popitem()
-            if name == self._mesh.name or name in self._mesh.peers:
-                for page in pages(keys):
-                    self._mesh.find(name).send(Forget(list(page)))
-
     def _on_finished(self, peer: Peer, message: Finished) -> None:
         site = self._placement.sites.get(peer.name)
         urgent = False  # the executor pins stored results until we answer
         for outcome in message.outcomes:
             urgent |= outcome.inline is None
             if site is None or (task := site.jobs.get(outcome.key)) is None:
-                self._forgettable[peer.name].append(outcome.key)
+                self._outbox.forget(peer.name, outcome.key)
             elif outcome.state == "done":
                 self._on_done(peer, task, outcome)
             else:
                 self._on_setback(task, outcome, trio.current_time() - site.since)
         self.dispatch()
-        if urgent or len(self._forgettable.get(peer.name, ())) >= 256:
-            self._send_forgets()
+        if urgent or self._outbox.owed(peer.name) >= _UNFORGOTTEN:
+            self._outbox.send_forgets()
 
     def _on_done(self, peer: Peer, task: Task, outcome: Outcome) -> None:
         if [found.id for found in outcome.results] != [
@@ -267,9 +187,8 @@ class Owner:
         self._placement.observe(task, outcome.seconds)
         if peer is not self._mesh.me:
             there = (peer.name,)
-            for input in task.inputs:
-                if (record := input.record if isinstance(input, Result) else input) is not None:
-                    record.holders = adding(record.holders, peer.name) if record.holders else there
+            for record in _records(task):
+                record.holders = adding(record.holders, peer.name) if record.holders else there
         if (data := outcome.inline) is None:
             records = [self._directory.learn(found, (peer.name,)) for found in outcome.results]
             self._finish(task, records, inline=False)
@@ -319,19 +238,11 @@ class Owner:
             return self.graph.await_inputs(task)
         task.setbacks += 1
         wanted = attempt_id(outcome.missing, 0) if outcome.missing else None
-        for input in task.inputs:
-            if (
-                isinstance(input, Result)
-                and input.id == wanted
-                and task.setbacks <= _SETBACKS + len(task.inputs)
-            ):
-                record = input.record
-                if (
-                    record is None
-                    or record.descriptor.id != outcome.missing
-                    or self.graph.lose(input, record)
-                ):
-                    return self.graph.await_inputs(task)
+        result = next((result for result in task.awaited if result.id == wanted), None)
+        if result is not None and task.setbacks <= _SETBACKS + len(task.awaited):
+            record = result.record
+            if record is None or record.descriptor.id != outcome.missing or self.graph.lose(result, record):
+                return self.graph.await_inputs(task)
         return self.graph.fail(task, failure)
 
     def _on_output(self, peer: Peer, message: Output) -> None:
@@ -339,7 +250,7 @@ class Owner:
             submitter.print(message.text)
 
 
-def _record(input: Result | Record) -> Record:
-    record = input.record if isinstance(input, Result) else input
-    assert record is not None
-    return record
+def _records(task: Task) -> list[Record]:
+    """Its arguments, less any that have been lost since it became ready."""
+    found = [input.record if isinstance(input, Result) else input for input in task.inputs]
+    return [record for record in found if record is not None]

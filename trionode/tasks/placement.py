@@ -10,11 +10,9 @@ from collections.abc import Iterator
 
 from .. import limits
 from ..wire.peer_messages import Member
-from .graph import State, Task
+from .task import State, Task
 
-MOVE_BYTES_PER_S = (
-    100e6  # about a gigabit link: on a faster one, tasks stay with their data a little too long
-)
+MOVE_BYTES_PER_S = 100e6  # about a gigabit link: on a faster one, tasks stay with their data too long
 QUICK_S = 0.002  # tasks shorter than this are sent ahead in batches
 _AHEAD_S = 0.02  # the most work that is sent ahead, for each worker
 _AHEAD_TASKS = 128
@@ -53,16 +51,30 @@ class Site:
         self._committed = dict.fromkeys(self._totals, 0.0)
 
     def load(self, task: Task) -> float:
-        """How many rounds of our jobs are ahead of this task. Below 1, it can start at once."""
+        """How many rounds of our jobs are ahead of this task."""
         load = len(self.jobs) / self.member.workers
         for resource, amount in task.spec.resources.items():
             if amount:
-                taken, total = self._committed[resource], self._totals[resource]
-                load = max(load, taken / total, taken + amount > total + 1e-9)
+                load = max(load, self._committed[resource] / self._totals[resource])
         return load
 
+    def wait(self, task: Task, load: float) -> float:
+        """How many rounds of anyone's jobs are. Below 1, it can start at once."""
+        if load < 1:
+            for resource, amount in task.spec.resources.items():
+                if amount and self._committed[resource] + amount > self._totals[resource] + 1e-9:
+                    load = 1
+        return load + self.foreign / self.member.workers
+
     def is_idle_for(self, task: Task) -> bool:
-        return self.usable and self.load(task) + self.foreign / self.member.workers < 1
+        return self.usable and self.wait(task, self.load(task)) < 1
+
+    @property
+    def crowded(self) -> bool:
+        """Whether a job may be queued here."""
+        return len(self.jobs) + self.foreign > self.member.workers or any(
+            self._committed[resource] > total + 1e-9 for resource, total in self._totals.items()
+        )
 
     def commit(self, task: Task, sign: int) -> None:
         for resource, amount in task.spec.resources.items():
@@ -157,20 +169,21 @@ class Placement:
         sites = self.eligible(task)
         estimate = self._estimates.get(task.spec.label, QUICK_S)
         batch = min(_AHEAD_TASKS, _AHEAD_S // max(estimate, 1e-6)) if ahead and estimate < QUICK_S else 0
+        if task.total_bytes >= limits.SMALL_BYTES:
+            batch = min(batch, 2)
         best, best_cost, home_cost = None, (0.0, 0.0, False), None
         for site in sites:
             if not site.usable:
                 continue
             own = site.load(task)
-            load = own + site.foreign / site.member.workers
-            moving = task.total_bytes - (task.bytes_at.get(site.name, 0) if task.bytes_at else 0)
+            load, moving = site.wait(task, own), _bytes_to_move(task, site)
             seconds = moving / MOVE_BYTES_PER_S
             if load >= 1:
                 seconds += load * estimate + (now - site.since if site.jobs else site.foreign * _AHEAD_S)
             # One more than it can run, where that lets arguments travel meanwhile or there is no other choice.
             prefetch = moving >= limits.SMALL_BYTES or (len(sites) == 1 and ahead)
-            heavy = task.total_bytes >= limits.SMALL_BYTES
-            if own < 1 + max(prefetch, min(batch, 2) if heavy else batch):
+            # A task that needs more than is free goes too, to claim it: or smaller ones would starve it.
+            if own < 1 + max(prefetch, batch):
                 cost = seconds, load, site.name != self._name
                 if best is None or cost < best_cost:
                     best, best_cost = site, cost
@@ -191,14 +204,28 @@ class Placement:
         site.commit(task, -1)
         site.since = now
 
-    def stuck(self, site: Site) -> list[Task]:
-        """The light jobs that may be queued at a site while another node could run them now."""
-        if len(site.jobs) + site.foreign <= site.member.workers:
+    def take_stuck(self, site: Site, now: float) -> list[Task]:
+        """The jobs, each once, that may be queued at a site when they would do better on an idle node.
+
+        One whose arguments were fetched stays, so that nothing moves twice.
+        """
+        if not site.crowded:
             return []
-        return [
+        worth_bytes = (now - site.since) * MOVE_BYTES_PER_S
+        stuck = [
             task
             for task in site.jobs.values()
             if not task.recalled
-            and task.total_bytes < limits.SMALL_BYTES
-            and any(other is not site and other.is_idle_for(task) for other in self.eligible(task))
+            and _bytes_to_move(task, site) < limits.SMALL_BYTES
+            and any(
+                other is not site and other.is_idle_for(task) and _bytes_to_move(task, other) < worth_bytes
+                for other in self.eligible(task)
+            )
         ]
+        for task in stuck:
+            task.recalled = True
+        return stuck
+
+
+def _bytes_to_move(task: Task, site: Site) -> int:
+    return task.total_bytes - task.bytes_at.get(site.name, 0) if task.bytes_at else task.total_bytes

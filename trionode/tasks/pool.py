@@ -19,7 +19,7 @@ from .worker_link import Worker
 log = logging.getLogger("trionode")
 
 _PIPELINE = 64  # quick jobs queued inside one worker, which saves a round trip for each
-_PATIENCE_S = 0.02  # then those behind a slow job are taken back
+_PATIENCE_S = 0.02  # then those behind a slow job are taken back, and a cancelled one is killed
 _FAILED_STARTS = 3
 
 
@@ -71,11 +71,14 @@ class Pool:
                     fate = await worker.run()
                 finally:
                     self.workers.remove(worker)
-                if not worker.killed:
+                if not worker.was_ready:
+                    self._stray_output += f"it {fate}"
+                elif not worker.killed:
                     log.warning("a worker %s; starting another", fate)
             if worker is None or not worker.was_ready:
                 self._failed_starts += 1
                 self._changed.unpark_all()
+                log.warning("a worker could not start: %s", self._stray_output[-500:])
                 if self._failed_starts >= _FAILED_STARTS and not any(other.ready for other in self.workers):
                     self._fail_queue()
                 await trio.sleep(min(1.0, 0.1 * self._failed_starts))
@@ -95,26 +98,27 @@ class Pool:
         for worker in self.workers:
             for resource, amount in worker.jobs[0].job.spec.resources.items() if worker.jobs else ():
                 free[resource] = free.get(resource, 0) - amount
-        idle = [worker for worker in self.workers if worker.ready and not worker.jobs]
+        idle = [worker for worker in self.workers if worker.available and not worker.jobs]
         passed, used = list[Running](), dict[Worker, None]()
         while self.queue:
             running = self.queue.popleft()
-            needs = running.job.spec.resources.items()
-            if idle and all(
-                not amount or amount <= free.get(resource, 0) + 1e-9 for resource, amount in needs
-            ):
-                chosen: Worker | None = idle.pop(0)
-            elif passed or (chosen := self._pipeline_for(running)) is None:
-                chosen = None
+            needs = running.job.spec.resources
+            short = [name for name, amount in needs.items() if amount and amount > free[name] + 1e-9]
+            if idle and not short:
+                chosen = idle.pop(0)
+                for name, amount in needs.items():
+                    free[name] = free.get(name, 0) - amount
+            elif not passed and (busy := self._pipeline_for(running)):
+                chosen = busy
+            else:
                 passed.append(running)
-            # A job that must wait takes its share too, so that smaller ones behind it cannot starve it.
-            for resource, amount in needs if chosen is None or not chosen.jobs else ():
-                free[resource] = free.get(resource, 0) - amount
-            if chosen is not None:
-                chosen.start(running)
-                used[chosen] = None
-            elif not idle:
-                break
+                if not idle:
+                    break
+                # What it lacks is kept for it, so that smaller jobs behind it cannot starve it.
+                free |= dict.fromkeys(short, 0.0)
+                continue
+            chosen.start(running)
+            used[chosen] = None
         self.queue.extendleft(reversed(passed))
         for worker in used:
             worker.flush()
@@ -125,11 +129,7 @@ class Pool:
             return None
         fresh_since = trio.current_time() - _PATIENCE_S
         for worker in self.workers:
-            if (
-                worker.ready
-                and not worker.recalling
-                and 0 < len(worker.jobs) < (len(best.jobs) if best else _PIPELINE)
-            ):
+            if worker.available and 0 < len(worker.jobs) < (len(best.jobs) if best else _PIPELINE):
                 first = worker.jobs[0]
                 alike = (first.owner, first.job.submitter, first.job.spec.resources)
                 if (
@@ -142,14 +142,26 @@ class Pool:
             self._piling.unpark_all()
         return best
 
+    def withdraw(self, running: Running) -> None:
+        """Give back a job that has not begun. One that has is stopped only if it is dropped."""
+        if (worker := running.worker) is None:
+            self.queue.remove(running)
+            self._listener.finished(running, Outcome(running.key, "returned"))
+        elif running.dropped and not running.job.quick and running in worker.jobs:
+            worker.kill()
+        else:
+            # A quick job will likely end by itself sooner than another worker could start.
+            worker.recall()
+            self._piling.unpark_all()
+
     async def _watch_pipelines(self) -> None:
         while True:
-            while not any(len(worker.jobs) > 1 for worker in self.workers):
+            while not any(len(worker.jobs) > 1 or worker.wasted for worker in self.workers):
                 await self._piling.park()
             await trio.sleep(_PATIENCE_S)
             for worker in self.workers:
                 if trio.current_time() - worker.since > _PATIENCE_S:
-                    worker.recall()
+                    (worker.kill if worker.wasted else worker.recall)()
 
     # The workers' reports.
 

@@ -31,8 +31,7 @@ from ..wire.worker_messages import (
     Unlease,
     Written,
 )
-from .jobs import Running
-from .owner import FUNCTIONS
+from .jobs import FUNCTIONS, Running
 from .process import Process
 
 _DIALECT = Dialect(worker_messages)
@@ -64,6 +63,16 @@ class Worker:
         self._defined: set[bytes] = set()
         self._latest: Running | None = None  # whose submitter sees the output
 
+    @property
+    def available(self) -> bool:
+        """The answer to a recall gives back all that it has not begun, so until then it gets no more."""
+        return self.ready and not self.recalling
+
+    @property
+    def wasted(self) -> bool:
+        """Whether it runs a job that nobody wants."""
+        return bool(self.jobs) and self.jobs[0].dropped
+
     async def run(self) -> str:
         """Serve until the process dies, and say how it did."""
         try:
@@ -90,7 +99,7 @@ class Worker:
         running.worker, running.serial = self, self._serial
         self.jobs.append(running)
         small: list[Blob | None] = []
-        large = []
+        large, first_lease = [], self._lease + 1
         for contents in running.arguments:
             if isinstance(contents.data, bytes):
                 small.append(Blob(contents.kind, contents.meta, contents.data))
@@ -99,7 +108,7 @@ class Worker:
                 self.leases[self._lease] = contents
                 small.append(None)
                 large.append(lend(contents, self._lease))
-        spec = running.job.spec
+        running.leases, spec = range(first_lease, self._lease + 1), running.job.spec
         key = spec.function
         if not isinstance(key, bytes):
             key = running.job.arguments[key].descriptor.id
@@ -129,13 +138,13 @@ class Worker:
             raise ProtocolError("a worker ended a job that it did not have")
         running = self.jobs.popleft()
         self.since = trio.current_time()
-        if self.jobs and self.jobs[0].dropped:
-            self.kill()
         return running
 
     def _give_back(self, jobs: list[Running]) -> None:
         for running in jobs:
             self.jobs.remove(running)
+            for lease in running.leases:  # it never saw these, so it will not give them back
+                self.leases.pop(lease, None)
         self._employer.on_unstarted(jobs)
 
     def _handle(self, message: Message) -> Answer:

@@ -3,19 +3,19 @@
 All of it is synchronous. What blocks is meant to be called in a thread.
 """
 
-from trionode.values.calls import (
+from .calls import (
     decode_call,
     decode_exception,
     encode_call,
     encode_exception,
     encode_function,
 )
-from trionode.values.codec import decode, encode
-from trionode.values.path_reader import open_path
-from trionode.values.path_writer import PathWriter
-from trionode.values.payload import Encoded, Payload
-from trionode.values.rebuild import prefer_by_value
-from trionode.values.references import Reference
+from .codec import decode, encode
+from .path_reader import open_path
+from .path_writer import PathWriter
+from .payload import Encoded, Payload
+from .rebuild import prefer_by_value
+from .references import Reference
 
 __all__ = [
     "Encoded",

@@ -8,9 +8,9 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from trionode import limits
-from trionode.values.layout import corrupt, unpack
-from trionode.values.payload import Array, Data
+from .. import limits
+from .layout import corrupt, unpack
+from .payload import Array, Data
 
 DType = np.dtype[Any]
 Shape = tuple[int, ...]

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from trionode.records import Kind
-from trionode.values import pickles, plain
-from trionode.values.arrays import NeedsPickle
-from trionode.values.layout import corrupt
-from trionode.values.payload import Data, Encoded
-from trionode.values.pickles import Private
-from trionode.values.references import Reference
+from ..records import Kind
+from . import pickles, plain
+from .arrays import NeedsPickle
+from .layout import corrupt
+from .payload import Data, Encoded
+from .pickles import Private
+from .references import Reference
 
 _NO_ARGUMENTS = plain.encode([[], {}])
 

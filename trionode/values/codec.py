@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from trionode import limits
-from trionode.errors import PickleRefusedError
-from trionode.records import Kind
-from trionode.values import arrays, listing, pickles, plain
-from trionode.values.arrays import NeedsPickle
-from trionode.values.layout import corrupt
-from trionode.values.payload import Data, Encoded, copy_bytes, copy_writable, flat_bytes
-from trionode.values.pickles import Private
+from .. import limits
+from ..errors import PickleRefusedError
+from ..records import Kind
+from . import arrays, listing, pickles, plain
+from .arrays import NeedsPickle
+from .layout import corrupt
+from .payload import Data, Encoded, copy_bytes, copy_writable, flat_bytes
+from .pickles import Private
 
 
 def encode(value: object, *, allow_pickle: bool = True) -> Encoded:

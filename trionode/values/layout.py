@@ -10,8 +10,8 @@ from typing import Any
 
 import msgpack
 
-from trionode.errors import CorruptObjectError
-from trionode.values.payload import Data, Part, size_of
+from ..errors import CorruptObjectError
+from .payload import Data, Part, size_of
 
 ALIGNMENT = 64  # a cache line, and what Arrow and AVX-512 ask for
 SIZE_BYTES = 8

@@ -8,10 +8,10 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
-from trionode.errors import ConfigError
-from trionode.records import Kind
-from trionode.values import listing
-from trionode.values.layout import corrupt
+from ..errors import ConfigError
+from ..records import Kind
+from . import listing
+from .layout import corrupt
 
 # O_EXCL never follows a link, and no entry makes one, so nothing lands outside the hidden name.
 _FLAGS = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)

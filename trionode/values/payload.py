@@ -9,8 +9,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from trionode import limits
-from trionode.records import Kind
+from .. import limits
+from ..records import Kind
 
 Array = NDArray[Any]
 Data = bytes | memoryview  # a memoryview here is always flat, with one byte an item

@@ -10,11 +10,11 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from trionode.values import pickles, reducers
-from trionode.values.payload import Data, Part
-from trionode.values.references import MisplacedReference, Numbering, Reference, number
-from trionode.values.tensors import TensorReducer
-from trionode.values.user_code import CODE_TYPES, CodeReducer
+from . import pickles, reducers
+from .payload import Data, Part
+from .references import MisplacedReference, Numbering, Reference, number
+from .tensors import TensorReducer
+from .user_code import CODE_TYPES, CodeReducer
 
 
 def dump(

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from trionode.values import layout
-from trionode.values.payload import Array, Data, Encoded, copy_writable
-from trionode.values.references import Numbering
+from . import layout
+from .payload import Array, Data, Encoded, copy_writable
+from .references import Numbering
 
 Private = Callable[[], memoryview]
 
@@ -24,7 +24,7 @@ META = struct.Struct("<QQQ")
 
 
 def encode(value: object, what: str, *, numbering: Numbering = None, insist_on_code: bool = False) -> Encoded:
-    from trionode.values.pickler import dump  # imports cloudpickle
+    from .pickler import dump  # imports cloudpickle
 
     stream, buffers = dump(value, what, numbering, insist_on_code)
     front = [*stream, layout.size_table(buffers)]

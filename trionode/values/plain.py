@@ -11,11 +11,11 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from trionode import limits
-from trionode.values import arrays, layout
-from trionode.values.arrays import NeedsPickle
-from trionode.values.payload import Data, Encoded, Part, copy_bytes, flat_bytes
-from trionode.values.references import Numbering, Reference, number
+from .. import limits
+from . import arrays, layout
+from .arrays import NeedsPickle
+from .payload import Data, Encoded, Part, copy_bytes, flat_bytes
+from .references import Numbering, Reference, number
 
 _TUPLE = 0  # first in a list that stands for a tuple
 _BIG_INT = 1  # little-endian two's complement

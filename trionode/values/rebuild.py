@@ -14,8 +14,8 @@ from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from trionode.errors import ConfigError
-from trionode.values import origins
+from ..errors import ConfigError
+from . import origins
 
 Address = tuple[Any, str] | None  # the module and qualified name under which the sender could import it
 

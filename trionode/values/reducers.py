@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from trionode.values.arrays import view_as
-from trionode.values.payload import Array, Part
-from trionode.values.pickles import current_load
+from .arrays import view_as
+from .payload import Array, Part
+from .pickles import current_load
 
 Defer = Callable[[Callable[[], Part]], PickleBuffer]
 

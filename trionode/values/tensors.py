@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from trionode.values.layout import ALIGNMENT
-from trionode.values.payload import Part
-from trionode.values.pickles import current_load
-from trionode.values.reducers import Defer
+from .layout import ALIGNMENT
+from .payload import Part
+from .pickles import current_load
+from .reducers import Defer
 
 
 class TensorReducer:

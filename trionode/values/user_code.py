@@ -15,7 +15,7 @@ from typing import Any
 
 from cloudpickle.cloudpickle import _dynamic_class_reduce
 
-from trionode.values import origins, rebuild
+from . import origins, rebuild
 
 Recipe = tuple[Any, ...]
 
