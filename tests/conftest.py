@@ -39,5 +39,8 @@ def pytest_runtest_makereport():
     report = yield
     if report.skipped and os.environ.get("NO_SKIPS") and "not applicable" not in str(report.longrepr):
         if not hasattr(report, "wasxfail"):
-            report.outcome, report.longrepr = "failed", f"NO_SKIPS is set, and this skipped: {report.longrepr}"
+            report.outcome, report.longrepr = (
+                "failed",
+                f"NO_SKIPS is set, and this skipped: {report.longrepr}",
+            )
     return report

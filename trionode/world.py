@@ -64,7 +64,7 @@ async def open_background() -> AsyncIterator[trio.Nursery]:
             task_status.started(nursery)
             await trio.sleep_forever()
 
-    lone = None
+    raised: list[BaseException] = []
     try:
         async with trio.open_nursery() as outer:
             with trio.CancelScope(shield=True):
@@ -72,17 +72,15 @@ async def open_background() -> AsyncIterator[trio.Nursery]:
             assert isinstance(background, trio.Nursery)
             try:
                 yield background
-            finally:
-                background.cancel_scope.cancel()
-    except BaseExceptionGroup as group:
-        # Leaving a cancelled nursery adds a Cancelled of its own, which says nothing new.
-        errors = [error for error in group.exceptions if not isinstance(error, trio.Cancelled)]
-        if len(errors) != 1:
+            except BaseException as error:
+                raised.append(error)
+            background.cancel_scope.cancel()
+    except trio.Cancelled:
+        if not raised:
             raise
-        lone = errors[0]
-    if lone is not None:
-        context = lone.__context__
-        try:
-            raise lone
-        finally:
-            lone.__context__, lone = context, None
+    except BaseExceptionGroup as group:
+        crashes = group.split(trio.Cancelled)[1]
+        if crashes is not None or not raised:
+            raise
+    if raised:
+        raise raised.pop()

@@ -145,7 +145,7 @@ async def test_running_out_of_descriptors_is_survived(nursery, patient, caplog):
     await server.check_working()
 
 
-async def test_a_failing_handler_ends_only_its_connection(nursery, caplog):
+async def test_a_failing_handler_ends_only_its_connection(nursery, caplog, no_internal_errors):
     async def handler(stream, peer):
         raise RuntimeError("a bug")
 
@@ -157,6 +157,7 @@ async def test_a_failing_handler_ends_only_its_connection(nursery, caplog):
         assert await receive_rest(stream) == b""
         stream.close()
     assert caplog.text.count("RuntimeError: a bug") == 2
+    no_internal_errors.clear()
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)

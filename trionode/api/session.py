@@ -61,10 +61,7 @@ class Session:
 
     async def _key(self, ref: Ref[Any]) -> bytes:
         """The id of a ref at our host. One from another session is adopted, for as long as it lives."""
-        if not isinstance(ref, Ref):
-            raise TypeError(f"expected a Ref or a name, not {type(ref).__name__}")
-        ref._check_live()
-        if ref._host is self._host:
+        if _live(ref)._host is self._host:
             return ref._key
         adopted = ref._adopted = ref._adopted or {}
         if self._host not in adopted:
@@ -466,7 +463,14 @@ class Session:
 
     async def cancel(self, ref: Ref[Any]) -> None:
         """Stop the task that makes ``ref``, killing its worker if it is running. One that has ended stays so."""
-        await self._ask(ask.CancelTask(await self._key(ref)), Ok)
+        await self._ask(ask.CancelTask(_live(ref)._key), Ok)
+
+
+def _live(ref: Ref[T]) -> Ref[T]:
+    if not isinstance(ref, Ref):
+        raise TypeError(f"expected a Ref or a name, not {type(ref).__name__}")
+    ref._check_live()
+    return ref
 
 
 def _many(items: Iterable[T], expected: str) -> Iterable[T]:

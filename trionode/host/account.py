@@ -253,11 +253,6 @@ class Account:
             ]
         )
 
-    def _cancel(self, message: ask.CancelTask, progress: None) -> None:
-        subject = self.resolver.subject(message.id)
-        if isinstance(subject, Result) and subject.task is not None and not subject.task.rebuilding:
-            self._s.owner.cancel([subject.task])
-
     # Watching.
 
     def _peers(self, message: ask.AskPeers, progress: None) -> ask.Peers:
@@ -299,7 +294,7 @@ _HANDLERS: dict[type[Message], Callable[[Account, Any, Any], Answer]] = {
     ask.Taken: Account._taken,
     ask.Submit: Account._submit,
     ask.Wait: Account._wait,
-    ask.CancelTask: Account._cancel,
+    ask.CancelTask: lambda self, message, _: self.resolver.cancel(message.id),
     ask.AskPeers: Account._peers,
     ask.AskStatistics: lambda self, message, _: ask.Counters(self._inspector.statistics()),
     ask.AskCluster: Account._cluster,

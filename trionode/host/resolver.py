@@ -1,5 +1,6 @@
 """From a name or a ref to an object's bytes, starting again if the name moves or the result is rebuilt."""
 
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
@@ -14,8 +15,9 @@ from ..objects.directory import Record
 from ..store.copies import Contents
 from ..store.mapping import scratch
 from ..tasks.graph import Result
-from ..wire.objects import Located, Version, public_id
-from ..wire.peer_messages import Describe, Described
+from ..wire.messages import Ok
+from ..wire.objects import Located, Version, incarnation_of, public_id
+from ..wire.peer_messages import Abort, Describe, Described
 from .services import Services
 
 T = TypeVar("T")
@@ -29,6 +31,7 @@ class Resolver:
         self._s = services
         self._results = services.owner.graph.results
         services.mesh.route(Describe, self._on_describe)
+        services.mesh.route(Abort, lambda peer, message: self._cancel_here(message.id))
 
     def subject(self, id: bytes) -> Result | Record:
         if (found := self._results.get(id) or self._s.directory.records.get(id)) is None:
@@ -51,14 +54,15 @@ class Resolver:
 
     async def settle(self, results: Sequence[Result], count: int) -> None:
         """Wait until ``count`` of these have ended, well or badly."""
-        waiting = [result for result in results if not result.settled]
-        missing, enough = count - (len(results) - len(waiting)), trio.Event()
+        waiting = Counter(result for result in results if not result.settled)
+        missing, enough = count - (len(results) - waiting.total()), trio.Event()
         if missing <= 0:
             return
 
         def watcher(result: Result) -> None:
             nonlocal missing
-            missing -= 1
+            missing -= waiting[result]
+            waiting[result] = 0
             if missing <= 0:
                 enough.set()
 
@@ -210,7 +214,20 @@ class Resolver:
 
         return await self.using([id], read_range)
 
-    # Refs that belong to another session.
+    # Refs that may belong to another session.
+
+    def _owners(self, id: bytes) -> list[Peer]:
+        peers = self._s.mesh.peers.values()
+        return [peer for peer in peers if peer.member.incarnation == incarnation_of(id) and not peer.exited]
+
+    def _cancel_here(self, id: bytes) -> None:
+        if (result := self._results.get(id)) is not None and result.task is not None:
+            self._s.owner.cancel([result.task])
+
+    async def cancel(self, id: bytes) -> None:
+        self._cancel_here(id)
+        for owner in self._owners(id):
+            await owner.call(Abort(id), Ok)
 
     async def _on_describe(self, peer: Peer, message: Describe) -> Described:
         if message.id not in self._results and message.id not in self._s.directory.records:
@@ -223,7 +240,7 @@ class Resolver:
 
     async def adopt(self, id: bytes) -> bytes:
         """Take a ref to an object, asking around if it is unknown here. Returns its id at this node."""
-        s, owner = self._s, int.from_bytes(id[:8])
+        s = self._s
 
         async def ask(peer: Peer) -> None:
             if (answer := await peer.ask(Describe(id), Described)) and answer.object and not found:
@@ -234,7 +251,7 @@ class Resolver:
             self.ref(self._results[id])
             return id
         if (record := s.directory.records.get(id)) is None:
-            await for_each([peer for peer in s.mesh.alive() if peer.member.incarnation == owner], ask)
+            await for_each(self._owners(id), ask)
             await for_each([] if found else s.mesh.alive(), ask)
             if not found:
                 raise ObjectNotFoundError(

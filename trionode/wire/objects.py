@@ -66,6 +66,10 @@ def make_id(incarnation: int, counter: int) -> bytes:
     return (incarnation << 64 | counter << 8 * _ATTEMPT_BYTES).to_bytes(ID_BYTES)
 
 
+def incarnation_of(id: bytes) -> int:
+    return int.from_bytes(id[:8])
+
+
 def attempt_id(id: bytes, attempt: int) -> bytes:
     """Each attempt at a task stores its results under its own ids, so an id never has two contents."""
     return id[:-_ATTEMPT_BYTES] + attempt.to_bytes(_ATTEMPT_BYTES)

@@ -259,6 +259,12 @@ class Expect(Message):
     keys: list[Id]
 
 
+class Abort(Message):
+    """To the owner: cancel the task that makes this result. → Ok"""
+
+    id: Id
+
+
 class Output(Message):
     submitter: int
     text: str

@@ -1,0 +1,173 @@
+"""A peer or client with the right secret and a bug loses its link, and harms nothing else."""
+
+import contextlib
+
+import msgspec
+import numpy as np
+import pytest
+
+import trionode
+from tests.support import SECRET, MiB
+from tests.support.clusters import random_bytes
+from tests.support.impostor import impostor
+from tests.support.waiting import wait_empty
+from trionode import limits
+from trionode.testing import open_cluster
+from trionode.wire import client_messages as client
+from trionode.wire import frames
+from trionode.wire import peer_messages as peer
+from trionode.wire.messages import Failure, Ok, encode
+from trionode.wire.objects import Descriptor, Located, NameState, Version
+from trionode.wire.work import Blob, Spec
+
+DATA = random_bytes(2 * MiB)
+UNKNOWN = b"?" * 16
+
+
+@pytest.fixture
+async def victim():
+    """A node with objects and an honest peer, all of which must be unharmed afterwards."""
+    async with open_cluster(2, secret=SECRET) as (node, friend):
+        node.large, node.small = await node.put(DATA), await node.put(b"small")
+        link = node._services.mesh.peers[friend.name].link
+        yield node
+        assert await friend.get_many([node.large, node.small]) == [DATA, b"small"]
+        assert not link.closed
+        del node.large, node.small
+        await wait_empty(node, friend)
+
+
+def framed(value):
+    return frames.frame_message(msgspec.msgpack.encode(value))
+
+
+def described(size, checksum=0, kind="bytes", meta=b""):
+    return Descriptor(UNKNOWN, size, checksum, kind, meta, "impostor")
+
+
+def pull(id, offset, end, token=1):
+    return encode(0, peer.Pull(token, id, offset, end, 0, False, None))
+
+
+def keep(descriptor):
+    return peer.Keep([Located(descriptor, ("impostor",))], {}, None, False, 0)
+
+
+async def granted(fake):
+    """The token of the victim's pull, once it allows bytes to flow."""
+    while True:
+        _, message = await fake.expect((peer.PullSmall, peer.Pull, peer.More))
+        if isinstance(message, peer.PullSmall) or message.limit:
+            return message.token
+
+
+JOB = peer.Job([UNKNOWN], Spec("f", b"digest", Blob("plain", b"", b""), None, {}), [], 1, False)
+PEER_BUGS = {
+    "not msgpack": lambda node: frames.frame_message(b"\xc1"),
+    "an unknown message": lambda node: framed([0, ["Launch"]]),
+    "a wrong type": lambda node: framed([0, ["Release", "everything"]]),
+    "a short id": lambda node: framed([0, ["Release", [b"id"]]]),
+    "a huge frame": lambda node: frames.pack_header(frames.CONTROL, 2**32 - 1, 0, 0, 0),
+    "an answer to nothing": lambda node: encode(-999, Ok()),
+    "a chunk for nothing": lambda node: frames.pack_header(frames.CHUNK, 1, 999, 0, 0) + b"x",
+    "a second join": lambda node: encode(0, peer.Verdict("accept")),
+    "a pull past the end": lambda node: pull(node.large._key, 0, 3 * MiB),
+    "a pull off a block": lambda node: pull(node.large._key, 5, 2 * MiB),
+    "a pull backwards": lambda node: pull(node.large._key, 2 * MiB, MiB),
+    "a token twice": lambda node: pull(node.large._key, 0, MiB) * 2,
+    "a small pull of a large object": lambda node: encode(0, peer.PullSmall(1, [node.large._key], True)),
+    "a large pull of a small object": lambda node: pull(node.small._key, 0, 5),
+    "an object past the limit": lambda node: encode(1, keep(described(limits.OBJECT_BYTES + 1))),
+    "a negative size": lambda node: encode(1, keep(described(-1))),
+    "a job for a node without workers": lambda node: encode(0, peer.Run([JOB], {}, False)),
+    "a version that was never seen": lambda node: encode(
+        0, peer.Names([NameState("n", ((1, 1),), (Version(2, 5, described(1), 1),))], {})
+    ),
+}
+
+
+@pytest.mark.parametrize("bug", PEER_BUGS)
+async def test_a_peer_that_breaks_the_rules_loses_its_link(victim, bug):
+    async with impostor(victim) as fake:
+        await fake.send_bytes(PEER_BUGS[bug](victim))
+        await fake.wait_dropped()
+    assert await victim.ls() == []
+
+
+async def test_unknown_ids_are_answered_and_not_recorded(victim):
+    """An honest peer can name an object that has just been freed."""
+    async with impostor(victim) as fake:
+        for message in peer.Release([UNKNOWN, victim.small._key]), peer.Stop(5), peer.Forget([UNKNOWN]):
+            await fake.send(message)
+        await fake.send(peer.Locate([UNKNOWN], True))
+        await fake.send_bytes(pull(UNKNOWN, 0, MiB))
+        assert (await fake.expect(peer.Missing))[1].ids == [UNKNOWN]
+    assert UNKNOWN not in victim._services.directory.records
+
+
+@pytest.mark.parametrize(("offset", "length"), [(MiB, MiB), (0, MiB - 1), (1, MiB), (2**60, 1)])
+async def test_a_chunk_in_the_wrong_place_is_not_written(victim, offset, length):
+    async with impostor(victim) as fake:
+        await fake.send(keep(described(2 * MiB)), 1)
+        with contextlib.suppress(OSError):
+            await fake.send_chunk(await granted(fake), offset, bytes(length))
+        await fake.wait_dropped()
+    victim._services.mesh.mark_exited(victim._services.mesh.peers["impostor"])
+
+
+@pytest.mark.parametrize("size", [5, MiB])
+async def test_bytes_that_are_not_the_objects_are_never_stored(victim, size):
+    async with impostor(victim) as fake:
+        await fake.send(keep(described(size, checksum=123)), 1)
+        await fake.send_chunk(await granted(fake), 0, bytes(size))
+        call, _ = await fake.expect(peer.Locate)
+        await fake.send(peer.Copies([UNKNOWN], [], False), -call)
+        assert (await fake.expect(Failure))[1].error == "CorruptObjectError"
+        assert (await victim.statistics()).objects == 2
+
+
+async def test_a_false_size_is_refused_before_any_room_is_taken():
+    async with trionode.open_node(disk="1GiB") as node, impostor(node) as fake:
+        await fake.send(keep(described(limits.OBJECT_BYTES)), 1)
+        assert (await fake.expect(Failure))[1].error == "StoreFullError"
+        await wait_empty(node)
+
+
+async def test_an_object_dtype_from_the_wire_is_never_built(victim):
+    meta = trionode.values.encode(np.zeros(1, "<i8")).meta.replace(b"<i8", b"|O8")
+    async with impostor(victim, "client") as fake:
+        await fake.send(client.PutSmall([Blob("array", meta, b"A" * 8)]), 1)
+        await fake.send(client.Publish((await fake.expect(client.Refs))[1].ids[0], "evil", False, 1), 2)
+        await fake.expect(Ok)
+    with pytest.raises(trionode.CorruptObjectError):
+        await victim.get("evil")
+    await victim.delete("evil")
+
+
+CLIENT_BUGS = {
+    "dropping another's ref": lambda node: client.Drop([node.small._key], []),
+    "a small value that is not": lambda node: client.PutSmall([Blob("bytes", b"", DATA[:100_000])]),
+    "a large value that is not": lambda node: client.Begin(5, "bytes", b""),
+    "an answer as a question": lambda node: client.Refs([]),
+    "a task without its function": lambda node: client.Submit(JOB.spec, None, [], 0, None, "3"),
+}
+
+
+@pytest.mark.parametrize("bug", CLIENT_BUGS)
+async def test_a_client_that_breaks_the_rules_loses_its_link(victim, bug):
+    async with impostor(victim, "client") as fake:
+        await fake.send(client.Begin(MiB, "bytes", b""), 1)
+        await fake.expect(client.Room)
+        await fake.send(CLIENT_BUGS[bug](victim), 2)
+        await fake.wait_dropped()
+
+
+async def test_one_that_asks_and_never_reads_cannot_grow_memory(victim, monkeypatch):
+    monkeypatch.setattr(limits, "BACKLOG_BYTES", MiB)
+    ref = await victim.put(bytes(60_000))
+    async with impostor(victim, "client") as fake:
+        with contextlib.suppress(OSError):
+            for call in range(1, 2000):
+                await fake.send(client.Get([ref._key], False), call)
+        await fake.wait_dropped()
+    ref.release()

@@ -1,0 +1,206 @@
+"""Fuzzes each of our parsers with atheris: any input parses, or raises our own error.
+
+    pip install atheris
+    python -m tools.fuzz [TARGET...] [--seconds 180]
+
+An input that breaks the rule is printed and saved as ``crash-*`` in the working folder.
+"""
+
+import argparse
+import contextlib
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import atheris
+import msgspec
+import numpy as np
+from xxhash import xxh3_64_digest
+
+with atheris.instrument_imports(include=["trionode"]):
+    from trionode import values
+    from trionode.api.checks import parse_size
+    from trionode.errors import TrionodeError
+    from trionode.net.addresses import parse_address
+    from trionode.net.secret import Secret
+    from trionode.store.rows import NAME_ROWS, OBJECT_ROWS, ObjectRow
+    from trionode.wire import client_messages, frames, peer_messages, worker_messages
+    from trionode.wire.handshake import Handshake, Identity
+    from trionode.wire.messages import Dialect, Failure, encode
+    from trionode.wire.objects import Descriptor, Located, NameState, Version
+    from trionode.wire.work import Blob, Spec
+
+DIALECTS = [Dialect(module) for module in (peer_messages, client_messages, worker_messages)]
+DESCRIPTOR = Descriptor(bytes(16), 5, 7, "bytes", b"", "a")
+STATE = NameState("n", ((1, 1),), (Version(1, 1, DESCRIPTOR, 1),))
+KINDS = ["bytes", "array", "plain", "file", "folder"]  # a pickle runs code, by design
+
+
+def frame(data):
+    """Once as it is, and once behind a valid guard, which a fuzzer would never find."""
+    size = frames.HEADER_BYTES
+    if len(data) >= size:
+        with contextlib.suppress(TrionodeError):
+            frames.parse_header(data[:size])
+        body = data[size:]
+        header = frames.pack_header(data[0], int.from_bytes(data[1:5], "little"), 0, 0, frames.checksum(body))
+        frames.Assembler().add(frames.parse_header(header), body)
+
+
+def message(data):
+    for dialect in DIALECTS:
+        with contextlib.suppress(TrionodeError):
+            found = dialect.decode(data)[1]
+            if isinstance(found, Failure):
+                found.exception()
+
+
+def new_handshake(side):
+    return Handshake(side, bytes(16), Identity("node", side, 1), bytes(32), encrypted=False)
+
+
+def handshake(data):
+    for side in "dialler", "listener":
+        shake, rest = new_handshake(side), data
+        with contextlib.suppress(TrionodeError):
+            while shake.needed and len(rest) >= shake.needed:
+                part, rest = rest[: shake.needed], rest[shake.needed :]
+                shake.receive(part)
+
+
+def split(data):
+    return data[1 : 1 + data[0]], data[1 + data[0] :]
+
+
+def joined(payload):
+    payload.read_into(0, body := memoryview(bytearray(payload.size)))
+    return bytes([len(payload.meta)]) + payload.meta + bytes(body)
+
+
+def value(data):
+    if len(data) > 1:
+        values.decode(KINDS[data[0] % len(KINDS)], *split(data[1:]), allow_pickle=False, copy=data[0] > 127)
+
+
+def folder(data):
+    """Whatever the listing says, nothing appears outside the destination."""
+    if not data:
+        return
+    meta, body = split(data)
+    values.decode("folder", meta, body)
+    with tempfile.TemporaryDirectory() as outer:
+        (inner := Path(outer, "inner")).mkdir()
+        with contextlib.suppress(OSError):  # a name that this file system refuses
+            writer = values.PathWriter("folder", meta, len(body), inner / "out", replace=False)
+            writer.write(body)
+            writer.commit()
+        assert list(Path(outer).iterdir()) == [inner]
+        assert [path.name for path in inner.iterdir()] in ([], ["out"])
+
+
+def folder_sample():
+    with tempfile.TemporaryDirectory() as root:
+        Path(root, "sub", "empty").mkdir(parents=True)
+        Path(root, "sub", "file").write_text("contents")
+        return joined(values.open_path(root))
+
+
+def record(data):
+    for rows in OBJECT_ROWS, NAME_ROWS:
+        for candidate in data, xxh3_64_digest(data) + data:
+            with contextlib.suppress(TrionodeError):
+                rows.unpack(candidate)
+
+
+def text(data):
+    """What people type: addresses, sizes and secrets."""
+    typed = data.decode(errors="surrogateescape")
+    with contextlib.suppress(TrionodeError):
+        assert parse_address(str(address := parse_address(typed))) == address
+    with contextlib.suppress(TrionodeError):
+        parse_size(typed)
+    Secret(data)
+
+
+def message_samples():
+    spec = Spec("f", b"digest", Blob("plain", b"", b"x"), 2, {"cpu": 1.0})
+    located = [Located(DESCRIPTOR, ("a",))]
+    for sample in (
+        peer_messages.Keep(located, {bytes(16): ("b",)}, 1, True, 0),
+        peer_messages.Names([STATE], {}),
+        peer_messages.Run([peer_messages.Job([bytes(16)], spec, located, 1, True)], {}, False),
+        client_messages.Get([bytes(16), ("name",)], True),
+        client_messages.Publish(bytes(16), "n", True, "all"),
+        Failure("PushError", "text", b"", {"b": ("StoreFullError", "full")}),
+    ):
+        yield encode(1, sample)[frames.HEADER_BYTES :]
+
+
+def value_samples():
+    records = np.zeros(2, [("a", "<i4", (2,)), ("b", "M8[s]")])
+    for sample in b"x", np.ones((2, 3)).T, records, {1: (2**70, np.int8(1), [records, "\ud800"])}:
+        payload = values.encode(sample)
+        yield bytes([KINDS.index(payload.kind)]) + joined(payload)
+
+
+TARGETS = {
+    "frames": (frame, lambda: [frames.frame_message(b"body")]),
+    "messages": (message, message_samples),
+    "handshake": (handshake, lambda: [new_handshake("dialler").take_outgoing()]),
+    "values": (value, value_samples),
+    "folders": (folder, lambda: [folder_sample()]),
+    "records": (record, lambda: map(msgspec.msgpack.encode, [STATE, ObjectRow(DESCRIPTOR, 1, [1], 5, True)])),
+    "addresses": (text, lambda: [b"wss://host.example:443/a/b", b"[fe80::1%eth0]:7470", b"1.5 GiB"]),
+}
+
+
+def fuzz(name, corpus, seconds):
+    target, samples = TARGETS[name]
+    for number, sample in enumerate(samples()):
+        Path(corpus, str(number)).write_bytes(sample)
+
+    def attempt(data):
+        with contextlib.suppress(TrionodeError):
+            target(data)
+
+    limits = [f"-max_total_time={seconds}", "-max_len=1024", "-timeout=10", "-rss_limit_mb=1024"]
+    atheris.Setup([sys.argv[0], corpus, *limits, "-verbosity=0", "-print_final_stats=1"], attempt)
+    atheris.Fuzz()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("targets", nargs="*", metavar="TARGET", help=", ".join(TARGETS))
+    parser.add_argument("--seconds", type=int, default=180, help="for each target")
+    parser.add_argument("--corpus", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if unknown := set(args.targets) - set(TARGETS):
+        parser.error(f"no such target: {', '.join(unknown)}")
+    if args.corpus:  # libFuzzer ends its process, so each target has its own
+        return fuzz(args.targets[0], args.corpus, args.seconds)
+    failed = 0
+    for name in args.targets or TARGETS:
+        with tempfile.TemporaryDirectory() as corpus:
+            command = [
+                sys.executable,
+                "-m",
+                "tools.fuzz",
+                name,
+                f"--seconds={args.seconds}",
+                f"--corpus={corpus}",
+            ]
+            run = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace")
+        counts = [line.split()[-1] for line in run.stdout.splitlines() if "number_of_executed_units" in line]
+        print(
+            f"{name}: {'FAILED' if run.returncode else 'ok'} after {counts[0] if counts else '?'} inputs",
+            flush=True,
+        )
+        if run.returncode:
+            failed += 1
+            print(run.stdout[-3000:], flush=True)
+    return sys.exit(failed)
+
+
+if __name__ == "__main__":
+    main()
