@@ -1,17 +1,18 @@
 """From an authenticated stream to the one link between two nodes, or to a refusal."""
 
+import contextlib
 from collections.abc import Callable
 
 import trio
 
 from .. import limits
-from ..errors import ProtocolError
+from ..errors import ProtocolError, TrionodeError
 from ..net.link import Link
 from ..net.stream import Stream
 from ..wire import peer_messages
 from ..wire.handshake import Identity
 from ..wire.messages import Dialect, Message
-from ..wire.peer_messages import Join, Member, Verdict
+from ..wire.peer_messages import AskMembers, Join, Member, Members, Verdict
 from .mesh import Mesh
 from .peer import Peer
 
@@ -40,14 +41,29 @@ class Meeting:
 
     async def run(self) -> None:
         """Returns when the link has ended."""
-        self.link.send(Join(self._mesh.me.member, self._existing() is not None))
         try:
             with self._deadline:
+                await self._challenge_rival()
+                self.link.send(Join(self._mesh.me.member, self._existing() is not None))
                 await self.link.run()
         finally:
+            self.link.stream.close()
             self.settled.set()
             if self.peer is not None and self.peer.link is self.link:
                 self._mesh.unlink(self.peer)
+
+    async def _challenge_rival(self) -> None:
+        """A node that restarts may be back before its old link is seen to be dead. A duplicate's rival answers."""
+        if (rival := self._rival()) is not None and (link := rival.link) is not None:
+            with rival.while_alive(), contextlib.suppress(TrionodeError):
+                await link.call(AskMembers(), Members)
+                return
+            if rival.link is link:
+                self._mesh.unlink(rival)
+
+    def _rival(self) -> Peer | None:
+        peer = self._mesh.peers.get(self._identity.name)
+        return peer if peer and peer.usable and peer is not self._existing() else None
 
     def _existing(self) -> Peer | None:
         peer = self._mesh.peers.get(self._identity.name)
@@ -75,20 +91,20 @@ class Meeting:
 
     def _admits(self, member: Member) -> bool:
         mesh = self._mesh
-        rival = mesh.peers.get(member.name)
+        known = mesh.peers.get(member.name)
         if mesh.leaving:
             self.link.close()
             return False
-        if member.name == mesh.name or (
-            rival and rival.usable and rival.member.incarnation != member.incarnation
-        ):
+        if member.name == mesh.name or self._rival():
             reason = f"the cluster already has a node named {member.name!r}: give this one another name"
         elif (
-            sum(other.link is not None for other in mesh.peers.values() if other is not rival) >= limits.PEERS
+            sum(other.link is not None for other in mesh.peers.values() if other is not known) >= limits.PEERS
         ):
             reason = f"node {mesh.name!r} already has {limits.PEERS} peers, which is the limit"
         else:
             return True
+        if member.name == mesh.name:  # it refuses us too, and may close before it has said so
+            self.refusal = reason
         self._refused = True
         self.link.send(Verdict("refuse", reason))  # the other side closes the link once it has read this
         return False

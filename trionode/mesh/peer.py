@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Literal
 
@@ -144,17 +144,20 @@ class Peer:
 
     async def ask(self, message: Message, expect: type[M]) -> M | None:
         """Like ``call``, but gives None as soon as the peer is suspect."""
-        if not self.alive:
-            return None
+        if self.alive:
+            with self.while_alive(), suppress(PeerUnreachableError):
+                return await self.call(message, expect)
+        return None
+
+    @contextmanager
+    def while_alive(self) -> Iterator[None]:
+        """The block is cancelled when the peer becomes suspect."""
         with trio.CancelScope() as scope:
             self._impatient[scope] = None
             try:
-                return await self.call(message, expect)
-            except PeerUnreachableError:
-                pass
+                yield
             finally:
                 del self._impatient[scope]
-        return None
 
 
 class Loopback(Peer):

@@ -77,6 +77,7 @@ class Inboxes:
             self._notify(inbox.name)
 
     def _on_deliver(self, peer: Peer, message: Deliver) -> Awaitable[None]:
+        self._keeper.hold_for(peer, message.keep)
         return self.deliver(peer, message, progress_to(peer.link, message.keep.progress))
 
     async def deliver(self, sender: Peer, message: Deliver, progress: OnProgress | None) -> None:

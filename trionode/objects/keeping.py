@@ -28,15 +28,19 @@ class Keeper:
         mesh.route(Keep, self._on_keep)
 
     def _on_keep(self, peer: Peer, message: Keep) -> Awaitable[None]:
+        self.hold_for(peer, message)
         return self.keep(peer, message, progress_to(peer.link, message.progress))
+
+    def hold_for(self, sender: Peer, message: Keep) -> None:
+        """Called as the message is read, since the sender's release may be right behind it."""
+        for found in message.objects:
+            record = self._directory.learn(found.descriptor, found.holders)
+            record.holds = adding(record.holds, sender.name)
 
     def keep(self, sender: Peer, message: Keep, progress: OnProgress | None) -> Awaitable[None]:
         """The transfers are queued before this returns, so that pushes keep their order."""
         self._check_accepting()
         records = [self._directory.learn(found.descriptor, found.holders) for found in message.objects]
-        if sender is not self._mesh.me:
-            for record in records:
-                record.holds = adding(record.holds, sender.name)
         durable = message.durable or any(record.names for record in records)
         fetch = self._fetcher.start(
             records, kept=True, durable=durable, chain=message.chain, progress=progress

@@ -8,13 +8,14 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from .. import limits
+from ..errors import ProtocolError
 from ..wire.objects import Descriptor, NameState, Version
 
 BUCKETS = 1024  # two nodes find their differences by comparing a digest of each
 
 
 def merge(ours: NameState, theirs: NameState) -> NameState:
-    """A version survives unless one side has seen it and no longer has it. Of several, the highest wins."""
+    """A version survives unless one side has seen it and no longer has it."""
     seen = dict(ours.seen)
     for writer, serial in theirs.seen:
         seen[writer] = max(serial, seen.get(writer, 0))
@@ -27,18 +28,37 @@ def merge(ours: NameState, theirs: NameState) -> NameState:
             if key in other_has or version.serial > other_seen.get(version.writer, 0):
                 if version.displaced or key not in survivors:
                     survivors[key] = version
-    winner = max((key for key, version in survivors.items() if not version.displaced), default=None)
-    versions = (
-        version if key == winner else replace(version, displaced=True)
-        for key, version in sorted(survivors.items())
+    return NameState(
+        ours.name, tuple(sorted(seen.items())), tuple(map(survivors.__getitem__, sorted(survivors)))
     )
-    return NameState(ours.name, tuple(sorted(seen.items())), tuple(versions))
 
 
-def label(name: str, version: Version) -> str:
-    """The name under which a version is listed."""
-    if not version.displaced:
-        return name
+def check(state: NameState) -> None:
+    """Merging converges only for states that merging could have made."""
+    seen = dict(state.seen)
+    keys = [(version.serial, version.writer) for version in state.versions]
+    if (
+        tuple(sorted(seen.items())) != state.seen
+        or sorted(set(keys)) != keys
+        or not all(0 < serial <= seen.get(writer, 0) for serial, writer in keys)
+    ):
+        raise ProtocolError(f"the state of the name {state.name!r} contradicts itself")
+
+
+def _winner(state: NameState) -> Version | None:
+    for version in reversed(state.versions):
+        if not version.displaced:
+            return version
+    return None
+
+
+def labels(state: NameState) -> dict[str, Version]:
+    """Each version, by the name under which it is listed."""
+    winner = _winner(state)
+    return {state.name if it is winner else _conflict_name(state.name, it): it for it in state.versions}
+
+
+def _conflict_name(name: str, version: Version) -> str:
     suffix = ".conflict-" + xxh3_64_hexdigest(f"{version.writer}/{version.serial}/{name}".encode())[:12]
     return name.encode()[: limits.NAME_BYTES - len(suffix)].decode(errors="ignore") + suffix
 
@@ -69,10 +89,8 @@ class NameTable:
 
     def find(self, name: str) -> tuple[str, Version] | None:
         """The version listed under ``name``, and the name whose state it is part of."""
-        for version in self.state(name).versions:
-            if not version.displaced:
-                return name, version
-        return self._conflicts.get(name)
+        version = _winner(self.state(name))
+        return self._conflicts.get(name) if version is None else (name, version)
 
     def resolve(self, name: str) -> Version | None:
         found = self.find(name)
@@ -84,9 +102,7 @@ class NameTable:
             yield [
                 (state.name, version)
                 for state in self.bucket(number)
-                if state.name.startswith(prefix)
-                for version in state.versions
-                if not version.displaced
+                if state.name.startswith(prefix) and (version := _winner(state)) is not None
             ]
         yield [(name, found[1]) for name, found in self._conflicts.items() if name.startswith(prefix)]
 
@@ -95,13 +111,17 @@ class NameTable:
         states = {}
         if found := self.find(name):
             old = self.state(found[0])
-            states[old.name] = replace(old, versions=tuple(v for v in old.versions if v != found[1]))
+            # The losers that we know of stay losers, or a delete would hand the name to one of them.
+            winner = _winner(old)
+            rest = (v if v is winner else replace(v, displaced=True) for v in old.versions if v != found[1])
+            states[old.name] = replace(old, versions=tuple(rest))
         if descriptor is not None:
             old = states.get(name) or self.state(name)
             seen = dict(old.seen)
             seen[self._writer] = serial = seen.get(self._writer, 0) + 1
-            version = Version(self._writer, serial, descriptor, copies)
-            states[name] = NameState(name, tuple(sorted(seen.items())), (*old.versions, version))
+            versions = [*old.versions, Version(self._writer, serial, descriptor, copies)]
+            versions.sort(key=lambda version: (version.serial, version.writer))
+            states[name] = NameState(name, tuple(sorted(seen.items())), tuple(versions))
         return list(states.values())
 
     def apply(self, incoming: NameState) -> tuple[NameState, NameState] | None:
@@ -117,12 +137,12 @@ class NameTable:
         self.digests[number] ^= change
         self.digest ^= change
         self.count += len(new.versions) - len(old.versions)
-        for version in old.versions:
-            if version.displaced:
-                self._conflicts.pop(label(old.name, version), None)
-        for version in new.versions:
-            if version.displaced:
-                self._conflicts[label(new.name, version)] = new.name, version
+        for label in labels(old):
+            if label != old.name:
+                self._conflicts.pop(label, None)
+        for label, version in labels(new).items():
+            if label != new.name:
+                self._conflicts[label] = new.name, version
         return old, new
 
 

@@ -15,7 +15,7 @@ from ..wire.peer_messages import AskName, Names
 from .claims import Claims
 from .directory import Directory, Record
 from .holds import Holds
-from .name_table import NameTable, label
+from .name_table import NameTable, check, labels
 
 log = logging.getLogger("trionode")
 
@@ -130,13 +130,16 @@ class Naming:
         return Names(list(states), holders)
 
     def _on_names(self, peer: Peer, message: Names) -> Awaitable[None] | None:
-        if self._durable:
-            return self.absorb(message)
-        self.apply(message)
-        return None
+        done = self._begin_absorbing(message)
+        return None if done.is_set() else done.wait()
 
-    def absorb(self, message: Names) -> Awaitable[None]:
+    async def absorb(self, message: Names) -> None:
+        await self._begin_absorbing(message).wait()
+
+    def _begin_absorbing(self, message: Names) -> trio.Event:
         """Apply a peer's states, on disk too. It goes on even if nobody waits: a release may follow it."""
+        for state in message.states:
+            check(state)
         done = trio.Event()
         if not self._durable:
             self.apply(message)
@@ -146,7 +149,7 @@ class Naming:
             records = list(filter(None, map(self._directory.records.get, ids)))
             self._directory.pin(records)
             self._mesh.nursery.start_soon(self._absorb_durably, message, records, done)
-        return done.wait()
+        return done
 
     async def _absorb_durably(self, message: Names, records: list[Record], done: trio.Event) -> None:
         try:
@@ -168,14 +171,14 @@ class Naming:
             old, new = change
             if not stored:
                 self._store.shelf.record_name(new)
-            for version in new.versions:
+            for label, version in labels(new).items():
                 id = version.descriptor.id
                 holders = message.holders.get(id, ())
                 record = directory.learn(version.descriptor, holders)
                 record.names += 1
                 if directory.name not in holders and (copy := self._store.copies.get(id)) and copy.kept:
                     unannounced.append(record)
-                if self._watchers and (lot := self._watchers.pop(label(new.name, version), None)):
+                if self._watchers and (lot := self._watchers.pop(label, None)):
                     lot.unpark_all()
             for version in old.versions:
                 record = self.record_of(version)

@@ -1,0 +1,81 @@
+"""Bugs to plant, each with the complaint that it must draw."""
+
+from trionode.mesh.peer import Peer
+from trionode.objects import name_table
+from trionode.objects.claims import Claims
+from trionode.objects.holds import Holds
+from trionode.objects.inboxes import Inboxes
+from trionode.objects.repair import Repair
+from trionode.store.copies import Copy
+from trionode.store.segment import Lease
+from trionode.transfer.sender import Sender
+from trionode.wire import frames
+from trionode.wire.peer_messages import Locate, Names
+
+from .disk import Disk
+
+BUGS = {}
+
+
+def bug(owner, attribute, *complaints):
+    """The function takes the real attribute, and gives what replaces it."""
+
+    def register(make):
+        BUGS[make.__name__] = owner, attribute, make(getattr(owner, attribute)), complaints
+
+    return register
+
+
+@bug(frames, "verify", "wrong bytes")
+def chunks_are_not_verified(real):
+    return lambda header, body: header.kind == frames.CHUNK or real(header, body)
+
+
+@bug(Copy, "take_lease", "wrong bytes")
+def a_view_does_not_pin_its_memory(real):
+    return lambda copy: Lease(copy.extent.segment, copy.extent.offset, copy.extent.size, None)
+
+
+@bug(Holds, "_on_locate", "early free")
+def holds_are_acknowledged_and_ignored(real):
+    return lambda self, peer, message: real(self, peer, Locate(message.ids, False))
+
+
+@bug(Holds, "_on_have", "leak")
+def a_release_that_was_lost_is_not_repeated(real):
+    return lambda self, peer, message: None
+
+
+@bug(Sender, "_on_unlinked", "leak")
+def a_lost_link_leaves_its_sends_pinned(real):
+    return lambda self, peer: self._customers.pop(peer)
+
+
+@bug(Peer, "down", "hang")
+def calls_wait_for_a_dead_peer(real):
+    return property(lambda self: False)
+
+
+@bug(Claims, "_on_claim", "two winners")
+def claims_do_not_take_turns(real):
+    return lambda self, peer, message: Names([], {})
+
+
+@bug(name_table, "merge", "names disagree", "stale name")
+def a_merge_ignores_deletes(real):
+    return lambda ours, theirs: real(ours, theirs) if theirs.versions else ours
+
+
+@bug(Inboxes, "_on_deliver", "inbox order")
+def a_repeated_delivery_is_not_recognised(real):
+    return lambda self, peer, message: self._on_gone(peer) or real(self, peer, message)
+
+
+@bug(Repair, "_schedule", "too few copies")
+def lost_copies_are_not_replaced(real):
+    return lambda self, peer: None
+
+
+@bug(Disk, "sync", "damage", "lost object")
+def files_are_not_synced(real):
+    return lambda self, file: None

@@ -1,0 +1,337 @@
+"""What the users of the cluster do. Each call checks its own outcome against the ledger."""
+
+import contextlib
+from collections import defaultdict
+from itertools import count
+
+import numpy as np
+import trio
+
+import trionode
+from trionode import limits
+
+from .ledger import Held, Violation, require
+from .worker import FUNCTION, step
+
+NAMES = "abcde"
+INBOX = "inbox"
+
+
+class Workload:
+    KINDS = (
+        *("put", "put_many", "put_named", "put_named", "race", "publish", "delete", "lookup", "lookup"),
+        *("get", "get_named", "get_named", "crowd", "read", "push", "broadcast", "deliver", "release"),
+        *("ls", "watch", "tasks", "tasks", "cancel_task"),
+    )
+
+    def __init__(self, sim):
+        self.calls = 0  # under way
+        self.sent = {}  # what was pushed to an inbox → its sender, and its place in that sender's order
+        self.received = defaultdict(list)
+        self.owed = []  # (life, id): acknowledged by that inbox
+        self._sim, self._rng, self._ledger = sim, sim.rng, sim.ledger
+        self._numbers = count(1)
+        self._turns = defaultdict(trio.StrictFIFOLock)
+
+    async def run(self, kinds, calls, seconds):
+        start = trio.current_time()
+        for moment in sorted(self._sim.moment(seconds) for _ in range(calls)):
+            await trio.sleep_until(start + moment)
+            if lives := self._sim.lives():
+                self._start(self._rng.choice(lives), self._rng.choice(kinds))
+
+    def _start(self, life, kind, *args, patient=False):
+        patience_s = self._rng.expovariate(30) if self._rng.random() < 0.12 and not patient else float("inf")
+        self._sim.spawn(life, self._call, life, kind, args, patience_s)
+
+    async def _call(self, life, kind, args, patience_s):
+        sim, session = self._sim, self._rng.choice(life.sessions)
+        label = f"{life.name}{'' if session is life.node else ' client'} {kind}#{next(self._numbers)}"
+        sim.note(label)
+        self.calls += 1
+        try:
+            outcome = "cancelled"
+            with trio.move_on_after(patience_s):
+                outcome = await sim.in_time(getattr(self, kind)(life, session, *args))
+        except trionode.TrionodeError as error:
+            outcome = repr(error)
+            if not life.over and not sim.explains(error):
+                sim.fail(f"needless error: {label}: {outcome}")
+        except Violation as violation:
+            if not life.over:
+                sim.fail(f"{violation} ({label})")
+        finally:
+            self.calls -= 1
+        sim.note(f"{label}: {outcome}")
+
+    # Choices.
+
+    def _size(self):
+        small, block = limits.SMALL_BYTES, limits.BLOCK_BYTES
+        edge = self._rng.choice([small - 1, small, block, block + 1, 2 * block])
+        return self._rng.choice([self._rng.randrange(8, small), edge, self._rng.randrange(small, 12 * block)])
+
+    def _data(self):
+        return self._rng.randbytes(self._size())
+
+    def _value(self, data):
+        return np.frombuffer(data, np.uint8) if self._rng.random() < 0.4 else data
+
+    def _targets(self):
+        names = [machine.name for machine in self._sim.machines]
+        return self._rng.sample(names, self._rng.randint(1, len(names)))
+
+    def _hold(self, life, session, ref, data, **facts):
+        held = Held(life, session, ref, data, **facts)
+        if not life.over:
+            self._ledger.held.append(held)
+        return held
+
+    @contextlib.asynccontextmanager
+    async def _some(self, life, session, most=1, *, tasks=True):
+        """Refs of this session's, which nobody releases meanwhile."""
+        mine = [it for it in self._ledger.held if it.session is session and (tasks or not it.task)]
+        if not mine:
+            data = self._data()
+            mine = [self._hold(life, session, await session.put(data), data)]
+        chosen = self._rng.sample(mine, min(len(mine), self._rng.randint(1, most)))
+        with self.using(chosen):
+            yield chosen
+
+    @contextlib.contextmanager
+    def using(self, chosen):
+        for held in chosen:
+            held.users += 1
+        try:
+            yield
+        except trionode.TrionodeError as error:
+            causes = error.failures.values() if isinstance(error, trionode.PushError) else [error]
+            if any(isinstance(it, trionode.ObjectLostError | trionode.ObjectNotFoundError) for it in causes):
+                require(any(map(self._may_be_lost, chosen)), f"early free: {error}")
+            if isinstance(error, trionode.TaskError | trionode.TaskCancelledError):
+                require(any(map(is_doomed, chosen)), f"needless error: {error!r}")
+            raise
+        finally:
+            for held in chosen:
+                held.users -= 1
+
+    def _may_be_lost(self, held):
+        if held.task:  # each loss, and each failure to reach a holder, costs a retry
+            return not self._sim.calm or self._sim.cramped or is_doomed(held)
+        return not held.sure or self._ledger.may_be_lost(held.ref.id)
+
+    def check_value(self, value, data):
+        require(bytes(value) == data, "wrong bytes: a get gave another value than was put")
+        if isinstance(value, np.ndarray | memoryview) and self._rng.random() < 0.3:
+            self._ledger.views.append((value, data))
+
+    # Objects.
+
+    async def put(self, life, session):
+        data = self._data() if self._rng.random() < 0.95 else b""
+        copies = self._rng.choice([1, 1, 2])
+        ref = await session.put(self._value(data), copies=copies, copy=self._rng.random() < 0.8)
+        return self._hold(life, session, ref, data).ref
+
+    async def put_many(self, life, session):
+        batch = [self._data() for _ in range(self._rng.randrange(12))]
+        refs = await session.put_many(batch)
+        await session.push(refs, self._targets())
+        require(await session.get_many(refs) == batch, "wrong bytes: get_many")
+
+    async def get(self, life, session):
+        async with self._some(life, session) as [held]:
+            self.check_value(await session.get(held.ref), held.data)
+
+    async def read(self, life, session):
+        async with self._some(life, session) as [held]:
+            if (await session.stat(held.ref)).kind == "bytes":
+                offset, length = self._rng.randrange(len(held.data or b"") + 1), self._size()
+                part = await session.read(held.ref, offset, length)
+                self.check_value(part, held.data[offset : offset + length])
+
+    async def push(self, life, session):
+        async with self._some(life, session, 6) as chosen:
+            targets = self._targets()
+            self._sim.note(f"push {[held.ref for held in chosen]} to {targets}")
+            await session.push([held.ref for held in chosen], targets, progress=lambda progress: None)
+            for held in chosen if self._sim.calm else ():
+                holders = (await session.stat(held.ref)).holders
+                require(set(targets) <= set(holders), f"undelivered: pushed to {targets}, held by {holders}")
+
+    async def broadcast(self, life, session):
+        async with self._some(life, session, 2) as chosen:
+            await session.broadcast([held.ref for held in chosen])
+            return [held.ref for held in chosen]
+
+    async def release(self, life, session):
+        self._ledger.check_views()
+        del self._ledger.views[: self._rng.randrange(3)]
+        for held in [held for held in self._ledger.held if held.life is life and not held.users]:
+            if self._rng.random() < 0.6:
+                self._sim.note(f"release {held.ref}")
+                self._ledger.held.remove(held)
+                held.ref.release()
+
+    # Names.
+
+    @contextlib.contextmanager
+    def _changing(self, name, life, data, *, overwrites=True):
+        self._sim.note(f"{'delete' if data is None else 'name'} {name!r}")
+        change = self._ledger.begin(name, life, data, overwrites=overwrites)
+        yield change
+        if life.over:
+            change.id = ""
+        else:
+            change.acknowledged = self._ledger.now()
+
+    async def put_named(self, life, session, name=None):
+        replace = name is None and self._rng.random() < 0.8
+        name = name or self._rng.choice([*NAMES, f"once{next(self._numbers)}"])
+        data, copies = self._data(), self._rng.choice([1, 1, 2, 2, "all"])
+        with self._changing(name, life, data, overwrites=replace) as change:
+            ref = await session.put(self._value(data), name=name, replace=replace, copies=copies)
+            change.id = ref.id
+        if self._sim.calm and name.startswith("race"):
+            winners = [change for change in self._ledger.changes[name] if change.id]
+            require(len(winners) == 1, f"two winners: racing puts of {name!r} both returned")
+        if self._rng.random() < 0.3:
+            self._hold(life, session, ref, data)
+        return f"{ref.id}, {len(data)} bytes, copies={copies}"
+
+    async def race(self, life, session):
+        name = f"race{next(self._numbers)}"
+        for racer in self._sim.lives():
+            self._start(racer, "put_named", name)
+
+    async def publish(self, life, session):
+        async with self._some(life, session, tasks=False) as [held]:
+            if held.sure:
+                with self._changing(name := self._rng.choice(NAMES), life, held.data):
+                    await session.publish(held.ref, name, replace=True)
+            return held.ref
+
+    async def delete(self, life, session):
+        with self._changing(name := self._rng.choice(NAMES), life, None):
+            await session.delete(name)
+
+    def _name(self):
+        return self._rng.choice(list(self._ledger.changes) or NAMES)
+
+    async def get_named(self, life, session, name=None):
+        name, began = name or self._name(), self._ledger.now()
+        value = await session.get(name)
+        self._ledger.check_read(name, bytes(value), life, began)
+        self.check_value(value, bytes(value))
+
+    async def crowd(self, life, session):
+        name = self._name()
+        for reader in self._sim.lives():
+            self._start(reader, "get_named", name)
+
+    async def lookup(self, life, session):
+        name, began = self._name(), self._ledger.now()
+        return await self._examine(life, session, name, await session.lookup(name), began)
+
+    async def _examine(self, life, session, name, ref, began):
+        """Learn what a ref to a name stands for, without fetching it if the ledger knows."""
+        sure = life.services.directory.records[ref._key].confirmed
+        require(sure or not self._sim.calm, f"early free: no holder confirmed the lookup of {name!r}")
+        data = next((change.data for change in self._ledger.changes[name] if change.id == ref.id), None)
+        if data is None:
+            with self.using([Held(life, session, ref, None, sure)]):
+                data = bytes(await session.get(ref))
+        self._ledger.check_read(name, data, life, began)
+        self._hold(life, session, ref, data, sure=sure)
+        return f"{name!r} is {ref.id}{'' if sure else ', unconfirmed'}"
+
+    async def watch(self, life, session):
+        name, began = self._rng.choice(NAMES), self._ledger.now()
+        with trio.move_on_after(2):
+            async with session.watch(name) as refs:
+                async for ref in refs:
+                    await self._examine(life, session, name, ref, began)
+                    began = self._ledger.now()
+
+    async def ls(self, life, session):
+        names = [info.name for info in await session.ls()]
+        require(names == sorted(set(names)), f"bad listing: {names}")
+
+    # Inboxes.
+
+    async def deliver(self, life, session):
+        batch = [self._data() for _ in range(self._rng.randint(1, 6))]
+        refs = await session.put_many(batch)
+        target = self._rng.choice(self._sim.machines)
+        async with self._turns[session, target]:
+            reader = target.life
+            for ref, data in zip(refs, batch, strict=True):
+                self.sent[ref.id] = session, next(self._numbers), data
+            await session.push(refs, target.name, inbox=INBOX)
+        self.owed += [(reader, ref.id) for ref in refs]
+        return f"{refs} to {target.name}"
+
+    async def read_inbox(self, life):
+        latest = {}
+        async with life.node.open_inbox(INBOX, buffer=self._rng.choice([1, 2, 16])) as refs:
+            async for ref in refs:
+                sender, number, data = self.sent[ref.id]
+                if number <= latest.get(sender, 0) and not self._ledger.expired:
+                    self._sim.fail(f"inbox order: {life.name} got {ref.id} twice, or late")
+                latest[sender] = number
+                self.received[life].append(ref.id)
+                if self._rng.random() < 0.3:
+                    self._hold(life, life.node, ref, data)
+                del ref
+                await trio.sleep(self._rng.choice([0, 0.05]))
+
+    # Tasks.
+
+    async def tasks(self, life, session):
+        """A random graph, whose results must be those of running its tasks in order."""
+        if not any(machine.settings.workers for machine in self._sim.machines):
+            return
+        rng = self._rng
+        async with self._some(life, session, 3) as chosen:
+            known = list(chosen)
+            for _ in range(rng.randint(1, 6)):
+                inputs = rng.sample(known, rng.randint(0, min(3, len(known))))
+                sizes = [self._size() for _ in range(rng.choice([0, *[1] * 12, 2, 2, 3, 3]))]
+                call = next(self._numbers), sizes, rng.choice([0, 0.001, 0.03, 0.4])
+                returns = len(sizes) if len(sizes) > 1 else None
+                refs = await session.submit(FUNCTION, *call, *(held.ref for held in inputs), returns=returns)
+                self._sim.note(f"submit {refs} from {[held.ref for held in inputs]}")
+                doomed = not sizes or any(held.data is None for held in inputs)
+                results = [None] * (returns or 1) if doomed else step(*call, *(held.data for held in inputs))
+                siblings = [
+                    Held(life, session, ref, data, task=True, doomed=doomed, inputs=tuple(inputs))
+                    for ref, data in zip(refs if returns else [refs], results, strict=True)
+                ]
+                for held in siblings[1:]:  # cancelling one cancels all
+                    held.inputs += (siblings[0],)
+                    siblings[0].inputs += (held,)
+                known += siblings
+        for held in known[len(chosen) :]:
+            if held is known[-1] or rng.random() < 0.4:
+                self._ledger.held += [held] * (not life.over)
+            else:
+                held.ref.release()
+        with self.using(known[-1:]):
+            self.check_value(await session.get(known[-1].ref), known[-1].data)
+
+    async def cancel_task(self, life, session):
+        if mine := [held for held in self._ledger.held if held.session is session and held.task]:
+            mine[-1].doomed = True
+            with self.using(mine[-1:]):
+                await session.cancel(mine[-1].ref)
+
+
+def is_doomed(held):
+    family = {held: None}
+    todo = [held]
+    while todo:
+        for other in todo.pop().inputs:
+            if other not in family:
+                family[other] = None
+                todo.append(other)
+    return any(other.doomed for other in family)
