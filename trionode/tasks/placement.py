@@ -182,8 +182,10 @@ class Placement:
                 seconds += load * estimate + (now - site.since if site.jobs else site.foreign * _AHEAD_S)
             # One more than it can run, where that lets arguments travel meanwhile or there is no other choice.
             prefetch = moving >= limits.SMALL_BYTES or (len(sites) == 1 and ahead)
+            # Batches go only where jobs are indeed ending quickly.
+            extra = max(prefetch, batch) if now - site.since < _AHEAD_S or not site.jobs else prefetch
             # A task that needs more than is free goes too, to claim it: or smaller ones would starve it.
-            if own < 1 + max(prefetch, batch):
+            if own < 1 + extra:
                 cost = seconds, load, site.name != self._name
                 if best is None or cost < best_cost:
                     best, best_cost = site, cost

@@ -59,8 +59,7 @@ class Runner:
             return Raised(time.perf_counter() - began, failure.error, failure.text, failure.cause)
 
     def _load(self, job: Execute) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
-        self.leases += len(job.large)
-        large = iter([self._visit(mapped) for mapped in job.large])
+        large = iter(self._visit(job.large))
         spec, key = job.spec, job.function_key
         own = [code for code in (spec.function, spec.call) if isinstance(code, int)]  # these come last
         contents: list[Any] = [blob or next(large) for blob in job.small]
@@ -78,8 +77,13 @@ class Runner:
         )
         return self._functions[key], args, kwargs
 
-    def _visit(self, mapped: Mapped) -> Contents:
-        return visit(self._segment, mapped, self.unleased.append)
+    def _visit(self, large: list[Mapped]) -> list[Contents]:
+        self.leases += len(large)
+        unvisited = iter(large)
+        try:
+            return [visit(self._segment, mapped, self.unleased.append) for mapped in unvisited]
+        finally:  # if a file cannot be mapped
+            self.unleased.extend(mapped.lease for mapped in unvisited)
 
     def _write(self, index: int, payload: values.Encoded) -> Written:
         if payload.size < limits.SMALL_BYTES:

@@ -1,8 +1,13 @@
 """What a task is made of: its function, its arguments, and the exception that it may raise."""
 
+import operator
+import sys
 from collections.abc import Mapping, Sequence
+from types import FunctionType
 from typing import Any
+from weakref import WeakKeyDictionary
 
+from .. import limits
 from ..records import Kind
 from . import pickles, plain
 from .arrays import NeedsPickle
@@ -10,12 +15,30 @@ from .layout import corrupt
 from .payload import Data, Encoded
 from .pickles import Private
 from .references import Reference
+from .snapshots import snapshot
 
 _NO_ARGUMENTS = plain.encode([[], {}])
+
+_functions = WeakKeyDictionary[FunctionType, tuple[list[object], int, Encoded]]()
 
 
 def encode_function(fn: object) -> Encoded:
     """A pickle of ``fn``. Within a process, the same function in the same state gives the same bytes."""
+    if type(fn) is not FunctionType or (parts := snapshot(fn)) is None:
+        return _pickle_function(fn)
+    if (known := _functions.get(fn)) is not None:
+        old, modules, encoded = known
+        # A pickle also names the imported submodules that its code mentions.
+        if len(old) == len(parts) and all(map(operator.is_, old, parts)) and modules == len(sys.modules):
+            return encoded
+    encoded = _pickle_function(fn)
+    if encoded.size < limits.SMALL_BYTES:
+        encoded = Encoded(encoded.kind, encoded.meta, encoded.size, (encoded.to_bytes(),))
+        _functions[fn] = parts, len(sys.modules), encoded
+    return encoded
+
+
+def _pickle_function(fn: object) -> Encoded:
     return pickles.encode(fn, "the task's function", insist_on_code=True)
 
 

@@ -1,0 +1,146 @@
+"""Placement alone, with a made-up clock."""
+
+import itertools
+import random
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support import MiB
+from tests.tasks.model import make_task
+from trionode.tasks.placement import Placement, Site, objection
+from trionode.tasks.task import State
+from trionode.wire.peer_messages import Member
+
+
+class Bench:
+    def __init__(self, gpu=(), **workers):
+        self.placement, self._keys = Placement("here"), itertools.count()
+        self.sites = self.placement.sites
+        for name, count in workers.items():
+            site = Site(Member(name, 0, (), False, False, count, {"gpu": 1} if name in gpu else {}, "3"))
+            site.usable = True
+            self.placement.set_site(name, site)
+
+    def add(self, bytes_at=None, **options):
+        task = make_task(**options)
+        task.state, task.bytes_at, task.total_bytes = State.READY, bytes_at, sum((bytes_at or {}).values())
+        self.placement.enqueue(task)
+        return task
+
+    def assign(self, now=0.0):
+        started = []
+        for task, site in self.placement.assignments(now, ahead=True):
+            task.state, task.key = State.RUNNING, next(self._keys)
+            self.placement.start(task, site, now)
+            started.append(task)
+        return started
+
+    def end(self, task, now=0.0):
+        self.placement.stop(task, now)
+        task.state = State.ENDED
+
+
+def test_the_most_bytes_win_then_the_owner_s_own_node():
+    bench = Bench(a=1, here=1, b=1)
+    tasks = [bench.add({"a": MiB, "b": 2 * MiB}), bench.add(), bench.add()]
+    bench.assign()
+    assert [task.site for task in tasks] == ["b", "here", "a"]
+
+
+def test_a_task_moves_once_it_has_waited_as_long_as_moving_takes():
+    bench = Bench(a=1, b=1)
+    first, second = bench.add({"a": 100_000_000}), bench.add({"a": 100_000_000})
+    assert bench.assign() == [first]
+    assert bench.assign(0.9) == []
+    assert bench.assign(1.1) == [second] and second.site == "b"
+
+
+def test_a_task_moves_at_once_if_the_one_ahead_is_known_to_be_slow():
+    bench = Bench(a=1, b=1)
+    tasks = [bench.add({"a": 100_000_000}) for _ in range(2)]
+    bench.placement.observe(tasks[0], 5)
+    assert [task.site for task in bench.assign()] == ["a", "b"]
+
+
+def test_only_quick_tasks_go_ahead_in_batches():
+    for seconds, sent in (1e-5, range(100, 300)), (1, [2]):
+        bench = Bench(a=1, b=1)
+        tasks = [bench.add() for _ in range(1000)]
+        bench.placement.observe(tasks[0], seconds)
+        started = bench.assign()
+        assert len(started) in sent and started == tasks[: len(started)]
+
+
+def test_small_tasks_cannot_starve_one_that_needs_a_whole_node():
+    bench = Bench(a=2, b=2)
+    running = [bench.add() for _ in range(4)]
+    bench.assign()
+    whole = bench.add(cpu=2.0)
+    bench.add()
+    bench.end(running[0])
+    assert bench.assign() == [whole]
+    # It waits there for the other half, unless a whole node comes free first.
+    site = bench.sites[whole.site]
+    assert whole not in bench.placement.take_stuck(site, 1)
+    for task in running[1:]:
+        if task.site != whole.site:
+            bench.end(task)
+    assert whole in bench.placement.take_stuck(site, 1)
+
+
+def test_a_stuck_task_is_recalled_once_and_not_if_its_arguments_were_fetched():
+    bench = Bench(a=1, b=1)
+    bench.sites["b"].usable = False
+    slow, local = bench.add({"a": 100 * MiB}), bench.add({"a": 100 * MiB})
+    bench.placement.observe(slow, 1e-5)
+    bench.assign()
+    fetched = bench.add({"here": MiB})
+    assert bench.assign() == [fetched]
+    assert bench.placement.take_stuck(bench.sites["a"], 9) == []
+    bench.sites["b"].usable = True
+    assert bench.placement.take_stuck(bench.sites["a"], 0.5) == []
+    assert bench.placement.take_stuck(bench.sites["a"], 9) == [slow, local]
+    assert bench.placement.take_stuck(bench.sites["a"], 9) == []
+
+
+def test_a_node_busy_with_other_owners_tasks_comes_second():
+    bench = Bench(here=1, a=1)
+    bench.sites["here"].foreign = 1
+    bench.add()
+    assert bench.assign()[0].site == "a"
+
+
+@settings(max_examples=150)
+@given(seed=st.integers(0, 2**32))
+def test_every_task_is_placed_once_on_a_node_that_can_run_it(seed):
+    rng = random.Random(seed)
+    bench = Bench(gpu="a", a=rng.randint(1, 3), b=2, here=1)
+    tasks = [
+        bench.add(
+            rng.choice([None, {rng.choice(["a", "b", "elsewhere"]): rng.choice([1, MiB, 900 * MiB])}]),
+            label=rng.choice("fg"),
+            on=rng.choice([None, None, "a", "b"]),
+            **rng.choice([{}, {}, {"cpu": 2.0}, {"cpu": 0.0}, {"cpu": 0.1}, {"gpu": 0.3}]),
+        )
+        for _ in range(60)
+    ]
+    for cancelled in tasks[::10]:
+        cancelled.state = State.ENDED
+    unplaceable, running, placed = bench.placement.take_unplaceable(), [], []
+    for now in itertools.count():
+        running += bench.assign(now / 100)
+        if not running:
+            break
+        placed.append(task := running.pop(rng.randrange(len(running))))
+        assert task.on in (None, task.site)
+        assert not objection(bench.sites[task.site].member, task.spec.resources, "3")
+        bench.placement.observe(task, rng.choice([1e-5, 1e-5, 0.1]))
+        bench.end(task, now / 100)
+    assert sorted(map(id, placed + unplaceable)) == sorted(
+        id(task) for task in tasks if task not in tasks[::10]
+    )
+    assert all(not bench.placement.eligible(task) for task in unplaceable)
+    assert not bench.placement.busy and all(
+        site.load(tasks[0]) == 0 for site in bench.sites.values() if site.name == "a"
+    )

@@ -1,0 +1,70 @@
+"""Tells when a function would pickle as it did before, which takes a fraction of the time of pickling it."""
+
+import sys
+import weakref
+from types import BuiltinFunctionType, CodeType, FunctionType, GenericAlias, ModuleType, NoneType, UnionType
+from typing import Any
+
+from . import origins
+
+_ATOMS = frozenset({NoneType, bool, int, float, complex, str, bytes})
+_MOST_PARTS = 500
+_UNSET = object()
+
+
+def snapshot(fn: FunctionType) -> list[object] | None:
+    """All that goes into the pickle of ``fn``, to be compared by identity; None if any of it is mutable.
+
+    The user's functions are in it as weak references, so it keeps no namespace alive.
+    """
+    parts: list[Any] = [fn]
+    seen = set()
+    for index, part in enumerate(parts):  # grows as it goes
+        cls = type(part)
+        if cls in _ATOMS or part is _UNSET or part is NoneType:
+            continue
+        if len(parts) > _MOST_PARTS:
+            return None
+        if cls is tuple:
+            parts += part
+        elif cls is GenericAlias or cls is UnionType:
+            parts += getattr(part, "__origin__", None), *part.__args__
+        elif cls is FunctionType and not _goes_by_name(part):
+            parts[index] = weakref.ref(part)
+            if part not in seen:
+                seen.add(part)
+                parts += _contents(part)
+        elif cls is not CodeType and not _goes_by_name(part):
+            return None
+    return parts
+
+
+def _contents(fn: FunctionType) -> list[object]:
+    namespace, used = fn.__globals__, origins.names_in(fn.__code__)[0]
+    found: list[object] = [
+        fn.__code__,
+        fn.__name__,
+        fn.__qualname__,
+        fn.__module__,
+        fn.__doc__,
+        fn.__defaults__,
+    ]
+    found += [namespace.get(name, _UNSET) for name in ("__name__", "__package__", "__file__", *used)]
+    for table in fn.__kwdefaults__, fn.__annotations__, fn.__dict__:
+        found += (*table, *table.values(), _UNSET) if table else (_UNSET,)
+    for cell in fn.__closure__ or ():
+        try:
+            found.append(cell.cell_contents)
+        except ValueError:  # not assigned yet
+            found.append(_UNSET)
+    return found
+
+
+def _goes_by_name(obj: Any) -> bool:
+    cls = type(obj)
+    if cls is ModuleType:
+        return origins.is_installed(obj.__name__) and sys.modules[obj.__name__] is obj
+    if cls is FunctionType or cls is BuiltinFunctionType or issubclass(cls, type):
+        home = obj.__module__
+        return origins.is_installed(home) and origins.find(sys.modules[home], obj.__qualname__) is obj
+    return False
