@@ -5,16 +5,17 @@ import re
 import traceback
 
 import click
+from click.core import ParameterSource
 
 from ..errors import TrionodeError
 from .output import PipeClosed, note
 from .signals import INTERRUPTED
 
-# The library's errors name its arguments. Quoted text is somebody's name or path, and stays as it is.
+# The library's errors speak of its arguments, and ours of flags. Quoted text is somebody's name, and stays.
 _FLAGS = {
-    "pass replace=True": "add --replace",
-    "replace=True": "--replace",
-    "wait=True": "--wait",
+    "replace it, delete it": "add --replace, delete it",
+    "The path exists, and replace was not asked for": "the path exists; choose another, or add --replace",
+    "or give the address of another": "or name another with --node",
     " (tls=True)": "",
     "use tls": "use --tls",
     "copies=": "--copies ",
@@ -55,6 +56,10 @@ def report(error: BaseException, where: str = "", *, in_shell: bool = False) -> 
 
 
 def _describe(error: BaseException) -> str:
+    if isinstance(error, click.BadParameter) and isinstance(error.param, click.Option) and error.ctx:
+        # click would name the flag and the variable, whichever was given.
+        inherited = error.ctx.get_parameter_source(error.param.name or "") is ParameterSource.ENVIRONMENT
+        return f"{f'${error.param.envvar}' if inherited else error.param.opts[-1]}: {error.message}"
     if isinstance(error, click.ClickException):
         message = error.format_message()
         return message[:1].lower() + message[1:]

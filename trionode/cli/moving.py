@@ -84,7 +84,7 @@ def _default_name(path: str | None, text: str | None) -> str:
 async def _check_free(session: "Session", name: str) -> None:
     with contextlib.suppress(ObjectNotFoundError):
         await session.stat(name)
-        raise NameTakenError(f"the name {name!r} is taken: choose another, or add --replace")
+        raise NameTakenError(f"the name {name!r} is taken: add --replace, delete it, or choose another")
 
 
 @click.command(cls=Command)

@@ -39,11 +39,10 @@ def _gauge(done: int, total: int, size: int) -> str:
     return full * filled + empty * (size - filled)
 
 
-def _use(used: int, budget: int, gauge: bool) -> str:
-    text = f"{format_size(used)} / {format_size(budget)}"
-    if not gauge:
-        return text if width() >= 100 else format_size(used)
-    return f"{text} {_gauge(used, budget, 8)}"
+def _use(used: int, budget: int, least_width: int) -> str:
+    if width() < least_width:
+        return format_size(used)
+    return f"{format_size(used)} / {format_size(budget)} {_gauge(used, budget, 8)}"
 
 
 def node_table(nodes: Sequence[NodeStatus], rates: Rates | None = None) -> list[Line]:
@@ -56,9 +55,9 @@ def node_table(nodes: Sequence[NodeStatus], rates: Rates | None = None) -> list[
             [
                 node.name,
                 Styled(state, fg=_COLOURS[state]),
-                _use(counts.memory_used, node.memory_budget, True),
+                _use(counts.memory_used, node.memory_budget, 76),
                 *[format_size(size) + "/s" * (rates is not None) for size in moved],
-                _use(counts.disk_used, node.disk_budget, width() >= 120),
+                _use(counts.disk_used, node.disk_budget, 110),
                 f"{counts.objects:,}",
             ]
         )

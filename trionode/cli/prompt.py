@@ -20,7 +20,7 @@ from .commands import COPIES, NAME, NODES, PATH
 from .connecting import node_name
 from .looking import PREFIX
 from .output import safe
-from .words import quote, scan
+from .words import escape, scan
 
 if TYPE_CHECKING:
     from ..api.session import Session
@@ -91,11 +91,13 @@ class _Completer(Completer):
         line = document.text_before_cursor
         words = scan(line)
         last = words.pop() if words and words[-1].end == len(line) else None
-        typed, start = (last.text, last.start) if last else ("", len(line))
+        typed, raw, quote = (last.text, line[last.start :], last.open_quote) if last else ("", "", "")
         choices = self._choices([word.text for word in words], typed)
         usable = sorted(choice for choice in choices if choice.startswith(typed) and choice.isprintable())
         for choice in usable[:_CHOICES]:
-            yield Completion(quote(choice), start - len(line), display=choice)
+            # What was typed stays as it is, or the editor would offer a lone choice and not insert it.
+            rest = escape(choice[len(typed) :], quote) + ("" if choice.endswith(os.sep) else quote)
+            yield Completion(raw + rest, -len(raw), display=choice)
 
     def _choices(self, before: list[str], typed: str) -> list[str]:
         if before in ([], ["help"]):

@@ -15,7 +15,7 @@ from .output import read
 # As in sh, but with no expansions. Typographic quotes count too: editors put them in unasked.
 _PIECE = re.compile(
     r"""'(?P<single>[^']*)'? | "(?P<double>(?:\\.|[^"])*)"? | \u201c(?P<curly>[^\u201d]*)\u201d
-    | \\(?P<escaped>[\s\\'"\#\u201c]) | (?P<bare>\S)""",
+    | \\(?P<escaped>[\s\\'"\#|<>&;\u201c]) | (?P<bare>\S)""",
     re.VERBOSE | re.DOTALL,
 )
 
@@ -24,7 +24,7 @@ class Word(NamedTuple):
     text: str
     start: int
     end: int
-    closed: bool  # false if it ends inside quotes
+    open_quote: str  # the one that it ends inside, if any
 
 
 def scan(line: str) -> list[Word]:
@@ -32,30 +32,31 @@ def scan(line: str) -> list[Word]:
     for piece in _PIECE.finditer(line):
         kind = piece.lastgroup or ""
         text = re.sub(r'\\(["\\])', r"\1", piece[kind]) if kind == "double" else piece[kind]
-        closed = kind not in ("single", "double") or piece.end(kind) < piece.end()
+        open_quote = piece[0][0] if kind in ("single", "double") and piece.end(kind) == piece.end() else ""
         if words and words[-1].end == piece.start():
-            words[-1] = Word(words[-1].text + text, words[-1].start, piece.end(), closed)
+            words[-1] = Word(words[-1].text + text, words[-1].start, piece.end(), open_quote)
         elif piece[0] == "#":
             break
         else:
-            words.append(Word(text, piece.start(), piece.end(), closed))
+            words.append(Word(text, piece.start(), piece.end(), open_quote))
     return words[1:] if len(words) > 1 and words[0].text == "trionode" else words  # pasted from a terminal
 
 
 def split(line: str) -> list[str]:
     words = scan(line)
     for word in words:
-        if not word.closed:
+        if word.open_quote:
             raise click.UsageError(f"a quote is not closed in {line[word.start : word.end][:80]}")
         if line[word.start : word.end] in ("|", ">", ">>", "<", "&", "&&", ";"):
             raise click.UsageError(f"this shell has no {word.text}: write a command a line, and save with -o")
     return [word.text for word in words]
 
 
-def quote(text: str) -> str:
-    if not re.search(r"""[\s\\'"\u201c]|^[#|<>&;]""", text):
-        return text
-    return '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'
+def escape(text: str, open_quote: str = "") -> str:
+    """How to type ``text``, bare or inside that quote."""
+    if open_quote == "'":
+        return text.replace("'", r"'\''")
+    return re.sub(r'(["\\])' if open_quote else r"""([\s\\'"#|<>&;\u201c])""", r"\\\1", text)
 
 
 async def script_lines() -> AsyncGenerator[str, None]:
