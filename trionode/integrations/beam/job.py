@@ -1,0 +1,161 @@
+"""A running pipeline, as its driver sees it: every bundle is submitted at once, and then awaited."""
+
+import logging
+import threading
+import uuid
+from collections import Counter, defaultdict
+from contextlib import suppress
+from typing import Any
+
+from apache_beam.runners.runner import PipelineResult, PipelineState
+
+from ... import ObjectLostError, Ref, TrionodeError, blocking
+from .bundles import run_bundle
+from .metrics import Metrics, Tally
+from .stages import Edge, Stage
+from .workers import count_workers, import_beam, tear_down
+
+_log = logging.getLogger("trionode")
+
+Refs = list[Ref[Any]]
+
+
+class Job(PipelineResult):  # type: ignore[misc]
+    """Owns the session, and closes it when the pipeline ends."""
+
+    _state: str
+
+    def __init__(
+        self, session: blocking.Client | blocking.Node, stages: list[Stage], partitions: int, workers: int
+    ) -> None:
+        super().__init__(PipelineState.RUNNING)
+        self._session, self._id = session, uuid.uuid4().hex
+        self._tallies = {stage.name: Tally() for stage in stages}
+        # Each bundle's two reports. Reading one binds a rebuild to repeat it, so timings are read last.
+        self._counts: dict[Ref[Any], Tally] = {}
+        self._timings: dict[Ref[Any], Tally] = {}
+        self._error: Exception | None = None
+        self._cancelled = False
+        self._ended = threading.Event()
+        for _ in range(min(workers, partitions)):
+            session.submit(import_beam, retries=0)
+        self._submit(stages, partitions)
+        # Not a daemon: a program that never waits for its pipeline still has it run to the end.
+        threading.Thread(target=self._supervise, name="trionode beam job").start()
+
+    def _submit(self, stages: list[Stage], partitions: int) -> None:
+        """A block's ref is dropped once its readers are submitted, so the block is freed when they end."""
+        readers = Counter(edge for stage in stages for edge in stage.inputs)
+        written: dict[Edge, list[Refs]] = defaultdict(list)  # the blocks of each bundle
+        for stage in stages:
+            shared = self._session.put(stage)
+            sides = [[block for (block,) in written[edge]] for edge in stage.sides.values()]
+            returns = 2 + sum(edge.width(partitions) for edge in stage.sinks.values())
+            for number, blocks in enumerate(_inputs(stage.source, written, partitions)):
+                arguments = self._id, shared, number, partitions, blocks, sides
+                results = iter(self._session.submit(run_bundle, *arguments, returns=returns))
+                self._counts[next(results)] = self._timings[next(results)] = self._tallies[stage.name]
+                for edge in stage.sinks.values():
+                    written[edge].append([next(results) for _ in range(edge.width(partitions))])
+            for edge in stage.inputs:
+                readers[edge] -= 1
+                if not readers[edge]:
+                    written.pop(edge)
+
+    def _supervise(self) -> None:
+        state = PipelineState.FAILED
+        try:
+            try:
+                self._await_bundles()
+                self._read_timings()
+                state = PipelineState.DONE
+            except Exception as error:
+                if self._cancelled:
+                    state = PipelineState.CANCELLED
+                else:
+                    self._error = _explained(error)
+                    _log.error("the pipeline failed: %s", str(self._error).partition("\n")[0])
+                self._cancel_bundles()
+            tear_down(self._session, self._id)
+        finally:
+            self._session.close()
+            self._state = state
+            self._ended.set()
+
+    def _await_bundles(self) -> None:
+        pending = list(self._counts)
+        while pending:
+            # Each wait lists all that are pending, so a long list is awaited in larger steps.
+            ended, pending = self._session.wait(pending, 1 + len(pending) // 64)
+            for ref, report in zip(ended, self._session.get_many(ended), strict=True):
+                self._counts[ref].add_report(report)
+
+    def _read_timings(self) -> None:
+        """Those that went down with a node are not worth running their bundles again."""
+        session, held = self._session, []
+        alive = count_workers(session).keys()
+        for ref in self._timings:
+            with suppress(TrionodeError):
+                if not alive.isdisjoint(session.stat(ref).holders):
+                    held.append(ref)
+        with suppress(TrionodeError):
+            for ref, report in zip(held, session.get_many(held), strict=True):
+                self._timings[ref].add_report(report)
+
+    def _cancel_bundles(self) -> None:
+        with suppress(TrionodeError):  # the session has ended, and its tasks with it
+            for ref in reversed(self._counts):  # the last first, or each would start as another stops
+                self._session.cancel(ref)
+
+    def wait_until_finish(self, duration: float | None = None) -> str | None:
+        """The final state, or None after ``duration`` milliseconds. Raises what made the pipeline fail."""
+        try:
+            if not self._ended.wait(duration / 1000 if duration else None):
+                return None
+        except KeyboardInterrupt:
+            self.cancel()
+            raise
+        if self._error is not None:
+            raise self._error
+        return self._state
+
+    def cancel(self) -> str:
+        """Stop the bundles, and return the final state. A pipeline that has ended stays as it is."""
+        self._cancelled = True
+        self._cancel_bundles()
+        self._ended.wait()
+        return self._state
+
+    @property
+    def _monitoring_infos_by_stage(self) -> dict[str, list[Any]]:
+        """As FnApiRunner has them, where "" is for those of the pipeline as a whole."""
+        return {"": []} | {name: tally.infos() for name, tally in self._tallies.items()}
+
+    def metrics(self) -> Metrics:
+        """The user's metrics, from the bundles that have ended. Gauges come when the pipeline is done."""
+        return Metrics(self._monitoring_infos_by_stage, user_metrics_only=True)
+
+    def monitoring_metrics(self) -> Metrics:
+        """The same, with Beam's own: rows, sizes and times."""
+        return Metrics(self._monitoring_infos_by_stage, user_metrics_only=False)
+
+
+def _inputs(source: Edge | None, written: dict[Edge, list[Refs]], partitions: int) -> list[Refs]:
+    """The blocks that each bundle of a stage reads."""
+    if source is None:
+        return [[]]
+    if source.route.shuffles:
+        return [list(blocks) for blocks in zip(*written[source], strict=True)]
+    blocks = [block for (block,) in written[source]]
+    return [blocks[number::partitions] for number in range(min(partitions, len(blocks)))]
+
+
+def _explained(error: Exception) -> Exception:
+    if not isinstance(error, ObjectLostError):
+        return error
+    explained = ObjectLostError(
+        "part of a PCollection was lost with a node, and could not be made again exactly as it was. The pipeline "
+        f"has stopped rather than lose or double rows: run it again. The cause: {error}"
+    )
+    explained.__cause__ = error
+    return explained

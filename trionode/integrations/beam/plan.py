@@ -1,0 +1,168 @@
+"""Turns a pipeline into stages. Beam's own optimiser lifts, expands and fuses; this chooses the routes."""
+
+import copy
+import pickle
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from graphlib import TopologicalSorter
+from typing import Any
+
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.portability import common_urns
+from apache_beam.portability.api import beam_fn_api_pb2, beam_runner_api_pb2
+from apache_beam.runners.portability.fn_api_runner import translations
+from apache_beam.runners.portability.fn_api_runner.translations import only_element
+from apache_beam.runners.worker.bundle_processor import DATA_INPUT_URN, DATA_OUTPUT_URN
+
+from .stages import READ_URN, WRITE_URN, Edge, Route, Stage
+
+_RESHUFFLE = common_urns.composites.RESHUFFLE.urn
+_SPLITTABLE = common_urns.sdf_components.PROCESS_SIZED_ELEMENTS_AND_RESTRICTIONS.urn
+_SIDE_ROUTES = {
+    common_urns.side_inputs.ITERABLE.urn: Route.ITERABLE,
+    common_urns.side_inputs.MULTIMAP.urn: Route.MULTIMAP,
+}
+
+
+def make_plan(pipeline: Any, options: PipelineOptions) -> list[Stage]:
+    """Each stage comes after those that it reads from."""
+    context, fused = translations.create_and_optimize_stages(
+        copy.deepcopy(pipeline),
+        phases=[
+            translations.annotate_downstream_side_inputs,
+            translations.pack_combiners,
+            translations.lift_combiners,
+            translations.expand_sdf,
+            translations.expand_gbk,
+            _expand_reshuffles,
+            translations.sink_flattens,
+            translations.annotate_stateful_dofns_as_roots,
+            translations.greedily_fuse,
+            translations.read_to_impulse,
+            translations.impulse_to_input,
+        ],
+        known_runner_urns=frozenset(
+            [common_urns.primitives.FLATTEN.urn, common_urns.primitives.GROUP_BY_KEY.urn, _RESHUFFLE]
+        ),
+    )
+    fused.sort(key=lambda stage: stage.name)
+    writers: dict[str, list[tuple[Any, str]]] = defaultdict(list)
+    for stage in fused:
+        for write in _having(stage, DATA_OUTPUT_URN):
+            writers[write.spec.payload.decode()].append((stage, only_element(write.inputs.values())))
+
+    sources = {stage: _source(stage, writers) for stage in fused}
+    sides = {stage: dict(_sides(stage)) for stage in fused}
+    edges: dict[str, dict[Edge, None]] = defaultdict(dict)
+    order: TopologicalSorter[Any] = TopologicalSorter()
+    for stage in fused:
+        order.add(stage)
+        for edge in filter(None, [sources[stage], *sides[stage].values()]):
+            edges[edge.buffer][edge] = None
+            order.add(stage, *(writer for writer, _ in writers[edge.buffer]))
+
+    settings = options.get_all_options(drop_default=True)
+    settings.pop("runner", None)
+    return [
+        _describe(stage, context.components, settings, sources[stage], sides[stage], edges)
+        for stage in order.static_order()
+    ]
+
+
+def _expand_reshuffles(stages: Iterable[Any], context: Any) -> Iterator[Any]:
+    """Beam would group by random keys. Dealing is cheaper, and gives the same blocks if it has to run again."""
+    for stage in stages:
+        transform = only_element(stage.transforms)
+        if transform.spec.urn != _RESHUFFLE:
+            yield stage
+            continue
+        name, buffer = transform.unique_name, translations.create_buffer_id(stage.name, kind="deal")
+        write = beam_runner_api_pb2.PTransform(
+            unique_name=f"{name}/Write",
+            inputs=transform.inputs,
+            spec=beam_runner_api_pb2.FunctionSpec(urn=DATA_OUTPUT_URN, payload=buffer),
+        )
+        read = beam_runner_api_pb2.PTransform(
+            unique_name=f"{name}/Read",
+            outputs=transform.outputs,
+            spec=beam_runner_api_pb2.FunctionSpec(urn=DATA_INPUT_URN, payload=buffer),
+        )
+        yield (before := translations.Stage(write.unique_name, [write], frozenset(), stage.must_follow))
+        yield translations.Stage(
+            read.unique_name, [read], stage.downstream_side_inputs, stage.must_follow | {before}
+        )
+
+
+def _having(stage: Any, *urns: str) -> list[Any]:
+    return [transform for transform in stage.transforms if transform.spec.urn in urns]
+
+
+def _source(stage: Any, writers: dict[str, list[tuple[Any, str]]]) -> Edge | None:
+    if not (reads := _having(stage, DATA_INPUT_URN)):
+        return Edge("", Route.FORWARD, "")  # a Flatten of nothing: nobody writes this, so no bundle runs
+    read = only_element(reads)
+    if read.spec.payload == translations.IMPULSE_BUFFER:
+        return None
+    buffer = read.spec.payload.decode()
+    kind, _ = translations.split_buffer_id(read.spec.payload)
+    if kind != "materialize":
+        _, written = only_element(writers[buffer])
+        return Edge(buffer, Route.GROUP if kind == "group" else Route.DEAL, written)
+    route = Route.KEY if stage.is_stateful() else Route.DEAL if _having(stage, _SPLITTABLE) else Route.FORWARD
+    return Edge(buffer, route, only_element(read.outputs.values()))
+
+
+def _sides(stage: Any) -> Iterator[tuple[tuple[str, str], Edge]]:
+    for transform in _having(stage, *translations.PAR_DO_URNS):
+        payload = beam_runner_api_pb2.ParDoPayload.FromString(transform.spec.payload)
+        for tag, side in sorted(payload.side_inputs.items()):
+            pcollection = transform.inputs[tag]
+            buffer = translations.create_buffer_id(pcollection).decode()
+            yield (
+                (transform.unique_name, tag),
+                Edge(buffer, _SIDE_ROUTES[side.access_pattern.urn], pcollection),
+            )
+
+
+def _describe(
+    stage: Any,
+    components: Any,
+    settings: dict[str, Any],
+    source: Edge | None,
+    sides: dict[tuple[str, str], Edge],
+    edges: dict[str, dict[Edge, None]],
+) -> Stage:
+    descriptor = beam_fn_api_pb2.ProcessBundleDescriptor(
+        coders=components.coders,
+        windowing_strategies=components.windowing_strategies,
+        environments=components.environments,
+    )
+
+    def add(transform: Any, name: str, spec: Any) -> None:
+        added = descriptor.transforms[name]
+        added.CopyFrom(transform)
+        added.unique_name = name
+        added.spec.CopyFrom(spec)
+
+    sinks = {}
+    for transform in stage.transforms:
+        name = transform.unique_name
+        if transform.spec.urn == DATA_INPUT_URN:
+            add(transform, name, beam_runner_api_pb2.FunctionSpec(urn=READ_URN, payload=pickle.dumps(source)))
+        elif transform.spec.urn == DATA_OUTPUT_URN:
+            # Readers that want the same rows by different routes each get their own blocks.
+            for edge in edges[transform.spec.payload.decode()]:
+                sinks[sink := f"{name}/{edge.route.name.title()}"] = edge
+                add(
+                    transform,
+                    sink,
+                    beam_runner_api_pb2.FunctionSpec(urn=WRITE_URN, payload=pickle.dumps(edge)),
+                )
+        else:
+            add(transform, name, transform.spec)
+    used = [edge.pcollection for edge in [source, *sinks.values()] if edge and edge.pcollection]
+    for transform in stage.transforms:
+        used += [*transform.inputs.values(), *transform.outputs.values()]
+    for id in used:
+        descriptor.pcollections[id].CopyFrom(components.pcollections[id])
+    return Stage(stage.name, descriptor.SerializeToString(), settings, source, sides, sinks)

@@ -1,0 +1,67 @@
+"""The runner: reads the options, finds a cluster, and starts a job on it."""
+
+import os
+import secrets
+from argparse import ArgumentParser
+from typing import Any
+
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.runner import PipelineRunner
+from apache_beam.transforms.environments import EmbeddedPythonEnvironment
+
+from ... import ConfigError, blocking
+from .job import Job
+from .plan import make_plan
+from .refusals import check_pipeline, check_streaming
+from .workers import count_workers
+
+_PARTITIONS_PER_WORKER = 4  # evens out unequal bundles; a shuffle's blocks grow with the square
+
+
+class TrionodeOptions(PipelineOptions):  # type: ignore[misc]
+    @classmethod
+    def _add_argparse_args(cls, parser: ArgumentParser) -> None:
+        parser.add_argument(
+            "--trionode_node",
+            help="The address of a node. Default: $TRIONODE_NODE, or else a new node with a worker a core.",
+        )
+        parser.add_argument(
+            "--trionode_partitions",
+            type=int,
+            help=f"How many bundles follow a shuffle. Default: {_PARTITIONS_PER_WORKER} for each worker.",
+        )
+
+
+class TrionodeRunner(PipelineRunner):  # type: ignore[misc]
+    """Runs each bundle as a task. PCollections stay in the cluster, and the driver holds only their refs."""
+
+    def default_environment(self, options: PipelineOptions) -> Any:
+        return EmbeddedPythonEnvironment.default()
+
+    def run_pipeline(self, pipeline: Any, options: PipelineOptions) -> Any:
+        check_streaming(options)  # before Beam finds something more obscure to say of such a pipeline
+        return super().run_pipeline(pipeline, options)
+
+    def run_portable_pipeline(self, pipeline: Any, options: PipelineOptions) -> Job:
+        ours = options.view_as(TrionodeOptions)
+        partitions = ours.trionode_partitions
+        if partitions is not None and (type(partitions) is not int or partitions < 1):
+            raise ConfigError(f"--trionode_partitions is a whole number from 1 up, not {partitions!r}")
+        check_streaming(options)
+        check_pipeline(pipeline)
+        stages = make_plan(pipeline, options)
+        session = _open_session(ours.trionode_node or os.environ.get("TRIONODE_NODE"))
+        try:
+            if not (workers := sum(count_workers(session).values())):
+                raise ConfigError("the cluster has no workers: start a node with `trionode run --workers N`")
+            return Job(session, stages, partitions or _PARTITIONS_PER_WORKER * workers, workers)
+        except BaseException:
+            session.close()
+            raise
+
+
+def _open_session(address: str | None) -> blocking.Client | blocking.Node:
+    if address:
+        return blocking.connect(address)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return blocking.open_node(workers=cores or 1, secret=secrets.token_hex(32))
