@@ -64,8 +64,8 @@ def handshake(data):
     for side in "dialler", "listener":
         shake, rest = new_handshake(side), data
         with contextlib.suppress(TrionodeError):
-            while shake.needed and len(rest) >= shake.needed:
-                part, rest = rest[: shake.needed], rest[shake.needed :]
+            while shake.peer is None and rest:
+                part, rest = rest[: shake.wanted_bytes], rest[shake.wanted_bytes :]
                 shake.receive(part)
 
 

@@ -16,7 +16,7 @@ from ..objects.inboxes import Inbox
 from ..records import Kind, PeerInfo
 from ..store.copies import Contents
 from ..store.draft import Draft
-from ..tasks.graph import Result, Task
+from ..tasks.task import Result, Task
 from ..wire import client_messages as ask
 from ..wire.client_messages import Ended, Handle, Infos, Refs
 from ..wire.messages import Message
@@ -63,7 +63,9 @@ class Account:
         """End everything but the leases and uploads, whose memory the client may still touch."""
         s = self._s
         del s.accounts[self.number], s.owner.submitters[self.number]
-        s.owner.cancel(list(self.tasks))
+        for tasks in pages(list(reversed(self.tasks))):  # newest first, so that none starts as another ends
+            s.owner.cancel(tasks)
+            await trio.lowlevel.cancel_shielded_checkpoint()
         self.drop(
             ask.Drop(
                 [], [key for key, held in self.handles.items() if not isinstance(held, Contents | Draft)]

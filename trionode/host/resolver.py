@@ -14,7 +14,7 @@ from ..net.link import OnProgress
 from ..objects.directory import Record
 from ..store.copies import Contents
 from ..store.mapping import scratch
-from ..tasks.graph import Result
+from ..tasks.task import Result
 from ..wire.messages import Ok
 from ..wire.objects import Located, Version, incarnation_of, public_id
 from ..wire.peer_messages import Abort, Describe, Described
@@ -123,6 +123,8 @@ class Resolver:
                     record.refs += 1
                     records.append(record)
                     origins.append(origin)
+                    if not len(records) % (8 * limits.PAGE_ITEMS):
+                        await trio.lowlevel.checkpoint()
                     # A small object takes less time to fetch than to hold. If it is gone, we start again.
                     large = record.descriptor.size >= limits.SMALL_BYTES
                     if (

@@ -1,0 +1,246 @@
+"""Five real nodes and their clients under mixed work, while nodes are killed, frozen, cut off and restarted.
+
+    python -m tools.soak [--minutes 20] [--seed 1]
+
+It runs in a private network. It fails on a wrong byte, a lost acknowledged object, a call that hangs, a
+traceback in a node's log, memory left after everything is deleted, or growth in the node that is never killed.
+"""
+
+import argparse
+import contextlib
+import os
+import random
+import secrets
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import psutil
+import trio
+
+import trionode
+from tools import netns
+
+NODES = 5
+NAMES = 12  # of each writer
+HANG_S = 120
+PEER_TIMEOUT_S = 6
+# What a fault may cause. Anything else, CorruptObjectError above all, fails the run.
+EXPECTED = (
+    trionode.PeerUnreachableError,
+    trionode.ObjectNotFoundError,
+    trionode.ObjectLostError,
+    trionode.PushError,
+    trionode.WorkerCrashedError,
+    trionode.UnschedulableError,
+)
+
+
+def make(seed):
+    """An array that says which seed made it. A few are larger than a node's memory."""
+    rng = np.random.default_rng(seed)
+    items = rng.choice([2, 500, 20_000, 500_000, 5_000_000], p=[0.3, 0.3, 0.25, 0.14, 0.01])
+    return np.arange(items + rng.integers(100), dtype="u8") * (seed | 1) + seed
+
+
+def check(array):
+    seed = int(array[0])
+    assert np.array_equal(array, make(seed)), f"wrong bytes in the object of seed {seed}"
+    return seed
+
+
+def halves(array):
+    return array[: len(array) // 2], array[len(array) // 2 :]
+
+
+class Machine:
+    def __init__(self, number, folder):
+        self.name, self.folder = f"n{number}", folder
+        self.host = netns.add_host()
+        self.address = f"{self.host.address}:7470"
+        self.process = None
+        self.possible = {}  # name → the acknowledged seed (None if deleted), then those of calls that failed
+
+    def start(self, peers):
+        options = f"--name {self.name} --listen {self.address} --peers {peers} --memory 32MiB --workers 1"
+        options += f" --peer-timeout {PEER_TIMEOUT_S} --data-dir {self.folder / self.name}"
+        with open(self.folder / f"{self.name}.log", "a") as log:
+            command = self.host.command([sys.executable, "-m", "trionode", "run", *options.split()])
+            self.process = subprocess.Popen(command, stdout=log, stderr=log)
+
+    def measure(self):
+        process = psutil.Process(self.process.pid)
+        memory = process.memory_info()
+        return (memory.rss - memory.shared) / 2**20, process.num_fds(), process.num_threads()
+
+
+class Soak:
+    def __init__(self, folder, seed):
+        self.rng = random.Random(seed)
+        self.machines = [Machine(number, folder) for number in range(NODES)]
+        self.peers = ",".join(machine.address for machine in self.machines)
+        self.counts = Counter()
+        self.samples = []
+        self.running = True
+
+    def any_name(self):
+        return f"{self.rng.choice(self.machines).name}/{self.rng.randrange(NAMES)}"
+
+    async def write(self, client, machine):
+        name = f"{machine.name}/{self.rng.randrange(NAMES)}"
+        seed = None if self.rng.random() < 0.15 else self.rng.getrandbits(40)
+        machine.possible.setdefault(name, [None]).append(seed)
+        if seed is None:
+            await client.delete(name)
+        else:
+            await client.put(make(seed), name=name, replace=True, copies=self.rng.choice([1, 2]))
+        machine.possible[name] = [seed]
+
+    async def get(self, client, machine):
+        check(await client.get(self.any_name()))
+
+    async def hold(self, client, machine):
+        ref = await client.lookup(self.any_name())
+        view = await client.get(ref)
+        await self.write(client, machine)
+        assert check(view) == check(await client.get(ref))
+
+    async def push(self, client, machine):
+        data = make(self.rng.getrandbits(40)).tobytes()
+        refs = await client.put_many([data, *range(50)])
+        await client.push(refs, [other.name for other in self.rng.sample(self.machines, 3)])
+        offset = self.rng.randrange(len(data))
+        assert await client.read(refs[0], offset, 5000) == data[offset : offset + 5000]
+
+    async def task(self, client, machine):
+        seed = self.rng.getrandbits(40)
+        parts = await client.submit(halves, await client.submit(make, seed), returns=2)
+        whole = await client.submit(np.concatenate, parts, on=self.rng.choice([None, machine.name]))
+        assert check(await client.get(whole)) == seed
+
+    async def work(self, machine, actions):
+        while self.running:
+            with contextlib.suppress(trionode.PeerUnreachableError):
+                async with trionode.connect(machine.address) as client:
+                    while self.running:
+                        await self.act(self.rng.choice(actions), client, machine)
+            await trio.sleep(0.5)
+
+    async def act(self, action, client, machine):
+        with trio.fail_after(HANG_S):
+            try:
+                await action(client, machine)
+                self.counts[action.__name__] += 1
+            except EXPECTED as error:
+                self.counts[f"failed with {type(error).__name__}"] += 1
+                await client.peers()  # raises if it was the host that failed
+        await trio.sleep(self.rng.uniform(0, 0.2))
+
+    async def disturb(self, seconds):
+        deadline = trio.current_time() + seconds
+        while trio.current_time() < deadline:
+            await trio.sleep(self.rng.uniform(2, 8))
+            self.samples.append(self.machines[0].measure())
+            fault = self.rng.choice(["kill", "freeze", "cut off"])
+            victim = self.rng.choice(self.machines[fault == "kill" :])
+            assert victim.process.poll() is None, f"{victim.name} has died"
+            strike, mend = {
+                "kill": (victim.process.kill, lambda v=victim: (v.process.wait(), v.start(self.peers))),
+                "freeze": [
+                    lambda v=victim, s=s: v.process.send_signal(s) for s in (signal.SIGSTOP, signal.SIGCONT)
+                ],
+                "cut off": (victim.host.unplug, victim.host.plug),
+            }[fault]
+            strike()
+            await trio.sleep(self.rng.uniform(0.2, 2 * PEER_TIMEOUT_S))
+            mend()
+            self.counts[f"fault: {fault}"] += 1
+        self.running = False
+
+    async def settle(self, condition):
+        with trio.fail_after(HANG_S):
+            while not await condition():
+                await trio.sleep(0.5)
+
+    async def audit(self):
+        await trio.sleep(PEER_TIMEOUT_S)  # the last victim restarts
+        async with contextlib.AsyncExitStack() as stack:
+            clients = [await stack.enter_async_context(trionode.connect(m.address)) for m in self.machines]
+
+            async def agreed():
+                views = {tuple((row.name, row.id) for row in await client.ls()) for client in clients}
+                alive = [peer.alive for client in clients for peer in await client.peers()]
+                return len(views) == 1 and sum(alive) == NODES * (NODES - 1)
+
+            async def emptied():
+                counts = [await client.statistics() for client in clients]
+                return not any(count.objects or count.memory_used or count.disk_used for count in counts)
+
+            await self.settle(agreed)
+            found = {row.name: check(await clients[0].get(row.name)) for row in await clients[0].ls()}
+            for machine in self.machines:
+                for name, possible in machine.possible.items():
+                    versions = {found.get(name), *(v for n, v in found.items() if n.startswith(name + "."))}
+                    assert versions & set(possible), f"{name} is {versions}, and should be one of {possible}"
+            for name in found:
+                await clients[0].delete(name)
+            await self.settle(emptied)
+
+    def check_flat(self):
+        quarter = len(self.samples) // 4
+        for index, (what, slack) in enumerate([("private MiB", 16), ("descriptors", 8), ("threads", 6)]):
+            early, late = (
+                statistics.median(sample[index] for sample in part)
+                for part in (self.samples[quarter : 2 * quarter + 1], self.samples[3 * quarter :])
+            )
+            print(f"{what}: {early:.0f} in the second quarter, {late:.0f} in the last")
+            assert late <= early + slack, f"{what} grew"
+
+    async def run(self, seconds):
+        for machine in self.machines:
+            machine.start(self.peers)
+        try:
+            async with trio.open_nursery() as nursery:
+                for machine in self.machines:
+                    nursery.start_soon(
+                        self.work, machine, [self.write, self.hold]
+                    )  # each name has one writer
+                    nursery.start_soon(self.work, machine, [self.get, self.push, self.task])
+                await self.disturb(seconds)
+            await self.audit()
+            self.check_flat()
+        finally:
+            for machine in self.machines:
+                machine.process.kill()
+                machine.process.wait()
+            print(*(f"{what}: {count}" for what, count in sorted(self.counts.items())), sep="\n")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--minutes", type=float, default=20)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if not args.inside:
+        sys.exit(
+            subprocess.call(netns.private([sys.executable, "-m", "tools.soak", *sys.argv[1:], "--inside"]))
+        )
+    os.environ["TRIONODE_SECRET"] = secrets.token_urlsafe()
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            trio.run(Soak(Path(folder), args.seed).run, 60 * args.minutes)
+        finally:
+            logs = [log.read_text() for log in Path(folder).glob("*.log")]
+            crashes = [text[text.index("Traceback") :][:4000] for text in logs if "Traceback" in text]
+            print(*crashes, sep="\n")
+    sys.exit("a node logged a traceback" if crashes else 0)
+
+
+if __name__ == "__main__":
+    main()
