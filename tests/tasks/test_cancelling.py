@@ -19,10 +19,6 @@ async def assert_cancelled(session, *refs):
             await session.get(ref)
 
 
-def pipelined(node):
-    return max(len(worker.jobs) for worker in node._services.executor.pool.workers)
-
-
 async def test_a_running_task_is_killed_with_its_children_and_its_dependants_fail(driver, gate):
     def spawn():
         subprocess.Popen(["sh", "-c", f"echo $$ >> {gate._path}; exec sleep 600"])
@@ -97,14 +93,16 @@ async def test_tasks_queued_inside_a_worker_are_cancelled_or_outlive_the_one_ahe
     async with nodes(1) as (node,):
         await teach_quick(node)
         monkeypatch.setattr("trionode.tasks.pool._PATIENCE_S", 0.5)
+        (worker,) = node._services.executor.pool.workers
+        before = worker._serial
         # They become ready together, and so go to the worker together.
         start = await node.submit(lambda: first.enter())
         slow, unwanted, wanted = [await node.submit(held, gate, start) for gate in (ahead, never, None)]
         first.open()
-        await eventually(lambda: pipelined(node) == 3)
+        await eventually(lambda: worker._serial >= before + 4)
         pid = await ahead.entered()
         await node.cancel(unwanted)
-        await eventually(lambda: pipelined(node) == 1)
+        await eventually(lambda: len(worker.jobs) == 1)
         assert not is_gone(pid)
         await node.cancel(slow)
         assert await node.get(wanted) is None

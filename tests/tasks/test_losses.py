@@ -159,7 +159,10 @@ async def test_every_waiter_hears_when_a_result_and_its_input_are_both_lost():
 
 async def test_a_chain_completes_with_room_for_one_object_when_its_middle_is_lost(gate, new_gate):
     steps = new_gate()
-    async with trionode.open_node() as owner, spare(owner, name="survivor", memory=6 * MiB, resources={"last": 1}):
+    async with (
+        trionode.open_node() as owner,
+        spare(owner, name="survivor", memory=6 * MiB, resources={"last": 1}),
+    ):
         busy = await owner.submit(held, gate, on="survivor")
         await gate.entered()
         async with doomed(owner, memory=6 * MiB):

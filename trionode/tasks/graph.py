@@ -14,8 +14,6 @@ from ..wire.objects import public_id
 from ..wire.work import Blob
 from .task import Result, State, Task
 
-__all__ = ["Graph", "Result", "Task"]
-
 _SHARED_FUNCTIONS = 256
 
 
