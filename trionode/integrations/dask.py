@@ -1,0 +1,253 @@
+"""A trionode cluster on the machines of a Dask cluster.
+
+::
+
+    client.register_plugin(TrionodePlugin())
+    store = get_session()
+    store.broadcast(store.put(weights, name="weights"))
+    client.submit(lambda: get_session().get("weights").sum())
+"""
+
+import asyncio
+import hashlib
+import multiprocessing
+import os
+import secrets
+import socket
+import tempfile
+import threading
+import time
+import weakref
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from .. import blocking
+from ..errors import ClosedError, ConfigError, PeerUnreachableError, TrionodeError
+from ..net.addresses import Address, parse_address
+from ..settings import Settings
+from ._dask_node import Lease, Machine, Process, Running
+
+try:
+    import distributed
+except ModuleNotFoundError as error:
+    raise ImportError(
+        "trionode.integrations.dask needs the dask extra: run `pip install '.[dask]'` in a clone of trionode"
+    ) from error
+
+__all__ = ["TrionodePlugin", "get_session"]
+
+_SEEDS = 4  # of each sort; a node learns of the rest from them
+_FOUNDING_S = 120.0  # how long a worker waits for the cluster's first node
+
+_members: dict[str, "_Member"] = {}  # by worker: a process may have several
+_drivers: "weakref.WeakKeyDictionary[distributed.Client, blocking.Client]" = weakref.WeakKeyDictionary()
+_drivers_lock = threading.Lock()
+
+
+class TrionodePlugin(distributed.WorkerPlugin):  # type: ignore[misc]
+    """Runs one node on each machine that has a Dask worker, now or later. Give it to ``register_plugin``.
+
+    The options are those of ``open_node``, for each machine, but the secret is a throwaway unless one is given.
+    A node listens on its workers' interface, at ``port``; 0 is any free one.
+    """
+
+    name = "trionode"
+
+    def __init__(
+        self,
+        *,
+        memory: int | str | None = None,
+        disk: int | str | None = None,
+        port: int = 0,
+        tls: bool = False,
+        secret: str | bytes | None = None,
+    ) -> None:
+        if type(port) is not int or not 0 <= port <= 65535:
+            raise ConfigError(f"port is a number from 0 to 65535, not {port!r}")
+        secret = secrets.token_hex(32) if secret is None else secret
+        checked = Settings.check(memory=memory, disk=disk, secret=secret)
+        self._cluster = secrets.token_hex(8)
+        self._port = port
+        self._options = {
+            "memory": None if memory is None else checked.memory_bytes,  # the default is each machine's own
+            "disk": checked.disk_bytes,
+            "tls": bool(tls),
+            "secret": checked.secret.reveal(),
+        }
+
+    async def setup(self, worker: distributed.Worker) -> None:
+        if worker.id in _members:
+            raise ConfigError("this cluster already has a TrionodePlugin under another name: unregister it")
+        member = _members[worker.id] = _Member(self, worker)
+        await asyncio.to_thread(member.session)
+
+    async def teardown(self, worker: distributed.Worker) -> None:
+        if (member := _members.get(worker.id)) and member.plugin is self:
+            del _members[worker.id]
+            await asyncio.to_thread(member.leave, unregistered=worker.status != distributed.Status.closing)
+
+
+def get_session(client: distributed.Client | None = None) -> blocking.Client:
+    """A client of the node on this machine, whose memory it maps; or, on a machine with none, of another.
+
+    Call it in a task, or in the program that has the Dask ``client`` (by default, the current one). The session
+    is shared by the whole process, and closes with the plugin, so leave it open.
+    """
+    if client is None:
+        try:
+            worker = distributed.get_worker()
+        except ValueError:
+            client = _current_client()
+        else:
+            return _member_of(worker).session()
+    if client.asynchronous:
+        raise ConfigError("get_session blocks: with an asynchronous Dask client, call it in a thread")
+    with _drivers_lock:
+        session = _drivers.get(client)
+        if session is None or not _answers(session):
+            session = _drivers[client] = _connect_driver(client)
+        return session
+
+
+def _current_client() -> distributed.Client:
+    try:
+        return distributed.Client.current()
+    except ValueError:
+        raise ConfigError("get_session works in a Dask task, or where there is a Dask client") from None
+
+
+def _member_of(worker: distributed.Worker) -> "_Member":
+    if (member := _members.get(worker.id)) is None:
+        raise ConfigError("this cluster has no nodes: call client.register_plugin(TrionodePlugin()) first")
+    return member
+
+
+def _answers(session: blocking.Client) -> bool:
+    try:
+        session.statistics()
+    except TrionodeError:
+        session.close()
+        return False
+    return True
+
+
+def _connect_driver(client: distributed.Client) -> blocking.Client:
+    answers = list(client.run(_introduce, on_error="return").values())
+    nodes = dict(answer for answer in answers if not isinstance(answer, BaseException))
+    if not nodes:
+        raise answers[0] if answers else ConfigError("the Dask cluster has no workers yet: wait for one")
+    address = max(nodes, key=_is_here)
+    return blocking.connect(address, secret=nodes[address])
+
+
+async def _introduce(dask_worker: distributed.Worker) -> tuple[str, str]:
+    return await asyncio.to_thread(_member_of(dask_worker).introduce)
+
+
+def _is_here(address: str) -> bool:
+    host = parse_address(address).host
+    with suppress(OSError), socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+        probe.bind((host, 0))
+        return True
+    return False
+
+
+class _Member:
+    """One Dask worker's part. Its methods block, so they run outside the worker's event loop.
+
+    Nodes find each other through a roll in the scheduler's metadata. Each worker adds a line to it: its own
+    address, then that of its node, which is ``None`` until the node is up, and empty if it failed to start.
+    """
+
+    def __init__(self, plugin: TrionodePlugin, worker: distributed.Worker) -> None:
+        self.plugin, self._worker, self._loop = plugin, worker, asyncio.get_running_loop()
+        self._roll = ["trionode", plugin._cluster]
+        self._machine = Machine(_folder(plugin._cluster, worker.ip))
+        nanny = multiprocessing.parent_process() if worker.nanny else None
+        self._lease = Lease(Process.of(os.getpid()), Process.of(nanny.pid) if nanny and nanny.pid else None)
+        self._lock = threading.RLock()
+        self._node: Running | None = None
+        self._session: blocking.Client | None = None
+        self._leaving = False
+
+    def session(self) -> blocking.Client:
+        """Starts the machine's node if need be, so one that was killed comes back, empty."""
+        with self._lock:
+            self._check_staying()
+            if self._session is None or not _answers(self._session):
+                self._node = self._join()
+                self._session = blocking.connect(self._node.address, secret=self._secret)
+            return self._session
+
+    def introduce(self) -> tuple[str, str]:
+        with self._lock:
+            self.session()
+            assert self._node is not None
+            return self._node.address, self._secret
+
+    def leave(self, *, unregistered: bool) -> None:
+        self._leaving = True
+        with self._lock:
+            if self._session is not None:
+                self._session.close()
+            if unregistered and self._node is not None:
+                self._node.stop()  # so do all the others, so there is nobody to hand over to
+            # A worker that closes under a nanny may be restarting: its lease is left to run out.
+            if unregistered or self._lease.nanny is None or self._node is None:
+                self._machine.detach(self._worker.id)
+
+    @property
+    def _secret(self) -> str:
+        return str(self.plugin._options["secret"])
+
+    def _check_staying(self) -> None:
+        if self._leaving:
+            raise ClosedError("the TrionodePlugin has been removed from this worker")
+
+    def _join(self) -> Running:
+        self._sign(None)
+        address = ""
+        try:
+            listen = str(Address("tcp", self._worker.ip, self.plugin._port))
+            options = {**self.plugin._options, "listen": listen, "peers": self._wait_for_seeds()}
+            node = self._machine.attach(self._worker.id, self._lease, options)
+            address = node.address
+            return node
+        finally:
+            self._sign(address)
+
+    def _wait_for_seeds(self) -> list[str]:
+        """While no node is up, only the worker that is first on the roll starts one, or there would be two clusters."""
+        deadline, pause_s = time.monotonic() + _FOUNDING_S, 0.02
+        while True:
+            lines = list(self._ask("get_metadata", keys=self._roll).values())
+            alive = {self._worker.address, *self._ask("ncores")}
+            # A new worker may have the address of an old one, whose line no longer counts.
+            latest = {worker: number for number, (worker, _) in enumerate(lines) if worker in alive}
+            present = [lines[number] for number in sorted(latest.values())]
+            up = [node for _, node in present if node]
+            if up or next(worker for worker, node in present if node is None) == self._worker.address:
+                # A node whose only worker is restarting is still there.
+                unsure = [node for _, node in reversed(lines) if node and node not in up]
+                return [*list(dict.fromkeys(reversed(up)))[:_SEEDS], *list(dict.fromkeys(unsure))[:_SEEDS]]
+            self._check_staying()
+            if time.monotonic() > deadline:
+                raise PeerUnreachableError("the cluster's first node has not started: see the workers' logs")
+            time.sleep(pause_s := min(1.5 * pause_s, 1.0))
+
+    def _sign(self, node: str | None) -> None:
+        self._ask("set_metadata", keys=[*self._roll, self._worker.id], value=[self._worker.address, node])
+
+    def _ask(self, operation: str, **arguments: Any) -> Any:
+        call = getattr(self._worker.scheduler, operation)(**arguments)
+        return asyncio.run_coroutine_threadsafe(call, self._loop).result()
+
+
+def _folder(cluster: str, host: str) -> Path:
+    """The same for workers that can share a node's memory: those of one user, in one container."""
+    processes = ""
+    with suppress(OSError):
+        processes = os.readlink("/proc/self/ns/pid")
+    machine = repr((cluster, host, socket.gethostname(), os.geteuid(), processes))
+    return Path(tempfile.gettempdir(), f"trionode-dask-{hashlib.sha256(machine.encode()).hexdigest()[:24]}")
