@@ -9,7 +9,7 @@ import threading
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, contextmanager, suppress
-from typing import Any, Self, TypeVar, cast, overload
+from typing import Any, NoReturn, Self, TypeVar, cast, overload
 
 from . import client as _client
 from . import node as _node
@@ -66,6 +66,9 @@ class Session:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a session cannot be pickled: connect in the other process, or let a fork inherit it")
 
     def put(
         self,
@@ -332,12 +335,18 @@ def _drawn(items: T) -> T:
 class Client(Session):
     host: str
 
+    def __repr__(self) -> str:
+        return f"<trionode.blocking.Client of {self.host!r}>"
+
 
 class Node(Session):
     """It runs in a thread, so it answers its peers whatever the program does, short of holding the GIL."""
 
     name: str
     address: str
+
+    def __repr__(self) -> str:
+        return f"<trionode.blocking.Node {self.name!r} at {self.address}>"
 
     def drain(self, *, timeout: float | None = None) -> None:
         if not isinstance(node := self._here(timeout).session, _node.Node):

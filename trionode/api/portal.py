@@ -1,9 +1,11 @@
 """Runs a session in a thread of its own, for callers that block."""
 
 import contextlib
+import logging
 import math
 import os
 import threading
+from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Generic, TypeVar
@@ -12,6 +14,8 @@ import trio
 
 from ..errors import ClosedError, ConfigError
 from .session import Session
+
+log = logging.getLogger("trionode")
 
 T = TypeVar("T")
 
@@ -26,13 +30,14 @@ class Call(Generic[T]):
             raise ConfigError(f"timeout is a number of seconds or None, not {timeout!r}")
         self.scope = trio.CancelScope(relative_deadline=math.inf if timeout is None else timeout)
         self._timeout = timeout
-        self._outcome: list[Any] = []
+        self._outcome: deque[Any] = deque()
         self._failed = False
         self._done = threading.Lock()
         self._done.acquire()
 
     def end(self, outcome: object, *, failed: bool) -> None:
-        self._outcome, self._failed = [outcome], failed
+        self._outcome.append(outcome)
+        self._failed = failed
         self._done.release()
 
     def timed_out(self) -> TimeoutError:
@@ -41,6 +46,10 @@ class Call(Generic[T]):
     def wait(self) -> None:
         with self._done:
             pass
+
+    def abandon(self) -> None:
+        """Nobody will take the result, and a traceback that holds this call must not pin it."""
+        self._outcome = deque(maxlen=0)
 
     @property
     def failed(self) -> bool:
@@ -57,6 +66,7 @@ class Portal:
         self.pid = os.getpid()
         self._calls: dict[Call[Any], None] = {}
         self._accepting = True
+        self._crash: BaseException | None = None
         self._lock = threading.RLock()  # finalizers may close a portal at any moment
         self._token: trio.lowlevel.TrioToken | None = None
         self._opened = opened = Call[Session](timeout)
@@ -70,18 +80,23 @@ class Portal:
         self.session = opened.result()
 
     def _run(self, opening: AbstractAsyncContextManager[Session]) -> None:
-        cause = None
         self._calls[self._opened] = None
         try:
             trio.run(self._serve, opening)
         except BaseException as error:
-            cause = error
+            self._crash = error
+            if self._opened not in self._calls:
+                log.exception("a session ended with an error")
         with self._lock:
             self._accepting = False
-        for call in list(self._calls):
-            failure = ClosedError("this session was closed")
-            failure.__cause__ = cause
-            call.end(cause or call.timed_out() if call is self._opened else failure, failed=True)
+        while self._calls:
+            call, _ = self._calls.popitem()
+            call.end(self._crash or call.timed_out() if call is self._opened else self._closed(), failed=True)
+
+    def _closed(self) -> ClosedError:
+        error = ClosedError("this session is closed: open another")
+        error.__cause__ = self._crash
+        return error
 
     async def _serve(self, opening: AbstractAsyncContextManager[Session]) -> None:
         with self._lock:
@@ -91,6 +106,7 @@ class Portal:
         with self._opened.scope as scope:
             async with opening as session, trio.open_nursery() as self._nursery:
                 scope.deadline = math.inf
+                await trio.lowlevel.checkpoint_if_cancelled()  # the time may have run out just before
                 del self._calls[self._opened]
                 self._opened.end(session, failed=False)
                 await trio.sleep_forever()
@@ -108,7 +124,7 @@ class Portal:
         call: Call[T] = Call(timeout)
         with self._lock:
             if not self._accepting:
-                raise ClosedError("this session is closed: open another")
+                raise self._closed()
             self._calls[call] = None
         self._soon(self._spawn, call, work)
         return call
@@ -140,7 +156,12 @@ class Portal:
             raise
 
     def run(self, work: Callable[[Any], Awaitable[T]], timeout: float | None) -> T:
-        self.wait(call := self.start(work, timeout))
+        call = self.start(work, timeout)
+        try:
+            self.wait(call)
+        except BaseException:
+            call.abandon()
+            raise
         return call.result()
 
     def close(self, wait_s: float | None = _EXIT_S) -> None:

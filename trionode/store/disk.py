@@ -13,9 +13,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from .. import limits
 from .folder import Folder, sync_directory
 from .mapping import map_path
 
+# Deleting from the index takes room in its log, so objects may not use the last of a data directory's disk.
+_HEADROOM_BYTES = 16 * limits.MiB
+
+_SETTINGS = "PRAGMA locking_mode=EXCLUSIVE; PRAGMA page_size=16384; PRAGMA auto_vacuum=FULL; PRAGMA secure_delete=OFF;"
+_DURABLE = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA wal_autocheckpoint=256;"
+_TEMPORARY = "PRAGMA journal_mode=MEMORY; PRAGMA synchronous=OFF;"
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS objects (id BLOB PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS small (id BLOB PRIMARY KEY, data BLOB NOT NULL);
@@ -89,10 +96,7 @@ class FolderDisk:
         os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
         connection = sqlite3.connect(path, check_same_thread=False)
         try:
-            connection.executescript(
-                "PRAGMA locking_mode=EXCLUSIVE; PRAGMA page_size=16384; PRAGMA auto_vacuum=FULL;"
-                f"PRAGMA journal_mode=WAL; PRAGMA synchronous={'FULL' if self.durable else 'OFF'};{_SCHEMA}"
-            )
+            connection.executescript(_SETTINGS + (_DURABLE if self.durable else _TEMPORARY) + _SCHEMA)
         except BaseException:
             connection.close()
             raise
@@ -108,7 +112,13 @@ class FolderDisk:
                 {int(entry.name): entry.stat().st_size for entry in entries if entry.name.isdecimal()},
             )
 
+    def _check_room(self, size: int) -> None:
+        if self.durable and self.free_bytes() < size + _HEADROOM_BYTES:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
     def commit(self, changes: Changes) -> None:
+        if changes.small:
+            self._check_room(2 * sum(map(len, changes.small.values())))  # in the log, then in the index
         gone = [(id,) for id, record in changes.objects.items() if record is None]
         new = [(id, record) for id, record in changes.objects.items() if record is not None]
         with self._index() as index:
@@ -118,7 +128,7 @@ class FolderDisk:
                 index.executemany("REPLACE INTO objects VALUES (?, ?)", new)
                 index.executemany("REPLACE INTO small VALUES (?, ?)", changes.small.items())
                 index.executemany("REPLACE INTO names VALUES (?, ?)", changes.names.items())
-            if shrunk:
+            if shrunk and self.durable:
                 with contextlib.suppress(sqlite3.Error):  # the commit stands; the space comes back later
                     index.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
@@ -136,6 +146,7 @@ class FolderDisk:
         return f"{self._folder.make()}{os.sep}objects{os.sep}{file}"
 
     def write(self, file: int, offset: int, blocks: Sequence[bytes | memoryview]) -> None:
+        self._check_room(sum(map(len, blocks)))
         write_blocks(self.path(file), offset, blocks)
 
     def read_into(self, file: int, offset: int, target: memoryview) -> int:

@@ -10,6 +10,7 @@ from ..values import Payload
 from .copies import Copy, fill
 from .filling import fill_memory
 from .mapping import scratch
+from .pins import unpin_on_error
 from .shelf import Shelf
 
 _WARM_BLOCKS = 16  # pages are made this far at a time, ahead of the receiver
@@ -65,8 +66,8 @@ class Draft:
         if error is not None and self.error is None:
             self.error = type(error)(*error.args)
             self.copy.extent = None
-            if self.copy.file is not None and not self._shelf.closing:
-                self._shelf.erase(self.copy)
+            if self.copy.file is not None:
+                self._shelf.set_aside(self.copy)
         self._announce()
 
     def discard(self) -> None:
@@ -74,6 +75,7 @@ class Draft:
 
     # From this process.
 
+    @unpin_on_error
     async def fill(self, payload: Payload, progress: Callable[[int], None]) -> None:
         extent, file = self.copy.extent, self.copy.file
         if extent is not None:
@@ -86,7 +88,7 @@ class Draft:
         for start in range(0, self.size, len(buffer)):
             part = buffer[: self.size - start]
             sums += await self._shelf.run_thread(fill, part, payload, start)
-            await self._shelf.attempt(self._shelf.disk.write, file.number, start, [part])
+            await self._shelf.write(file, start, [part])
             progress(start + len(part))
         self.filled(sums)
 
@@ -146,7 +148,7 @@ class Draft:
             while self._written < self.size and (file := self.copy.file):
                 await self.wait_until(lambda: bool(self._unwritten))
                 blocks, self._unwritten = self._unwritten[:_WRITE_BLOCKS], self._unwritten[_WRITE_BLOCKS:]
-                await self._shelf.attempt(self._shelf.disk.write, file.number, self._written, blocks)
+                await self._shelf.write(file, self._written, blocks)
                 self._written += sum(map(len, blocks))
                 if self.copy.extent is None and not self._scope.cancel_called:
                     self._give_back(min(len(blocks), self._borrowed))

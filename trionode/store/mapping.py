@@ -54,12 +54,16 @@ class Mapping:
             self._map = mmap.mmap(-1 if fd is None else fd, size, access=access, offset=offset)
             self.address: int = np.frombuffer(self._map, np.uint8).ctypes.data
             return
+        protection = mmap.PROT_READ | (mmap.PROT_WRITE if self.writable else 0)
+        sharing = mmap.MAP_PRIVATE if access == mmap.ACCESS_COPY else mmap.MAP_SHARED
+        if size < HUGE_PAGE_BYTES:
+            self.address = _mmap(0, size, protection, sharing, fd, offset)
+            self._reserved = self.address, size
+            return
         # Huge pages need an address that is aligned like the offset, so reserve a little more and choose.
         span = size + HUGE_PAGE_BYTES
         start = _mmap(0, span, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
         self._reserved = start, span
-        protection = mmap.PROT_READ | (mmap.PROT_WRITE if self.writable else 0)
-        sharing = mmap.MAP_PRIVATE if access == mmap.ACCESS_COPY else mmap.MAP_SHARED
         address = start + (offset - start) % HUGE_PAGE_BYTES
         self.address = _mmap(address, size, protection, sharing | _MAP_FIXED, fd, offset)
 

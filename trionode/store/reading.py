@@ -14,13 +14,16 @@ from ..values import Payload
 from ..wire.objects import pages, public_id
 from .copies import Contents, Copy, File, block_sums
 from .mapping import scratch
+from .pins import unpin_on_error
 from .store import Store
+from .turns import Turns
 
 log = logging.getLogger("trionode")
 
 T = TypeVar("T")
 
 _SLICE_BLOCKS = 32
+_CHECKED_BLOCKS = 4  # at a time, of a file that is about to be mapped
 _NOT_THE_DISKS_FAULT = {errno.EMFILE, errno.ENFILE, errno.ENOMEM}
 
 
@@ -31,6 +34,7 @@ class Reading:
         self._store = store
         self._disk = store.shelf.disk
         self._on_damage = on_damage
+        self._restoring = Turns()
 
     def open_nowait(self, copy: Copy) -> Contents | None:
         descriptor = copy.descriptor
@@ -54,6 +58,7 @@ class Reading:
             found.append(contents)
         return found
 
+    @unpin_on_error
     async def open_all(self, ids: Sequence[bytes]) -> list[Contents]:
         if (ready := self.open_all_nowait(ids)) is not None:
             return ready
@@ -79,22 +84,16 @@ class Reading:
     async def _open_large(self, copy: Copy) -> Contents:
         """Bring a copy back to memory if there is room, and otherwise map its file."""
         descriptor = copy.descriptor
-        extent = None if copy.in_memory else await self._store.allocate(descriptor.size)
-        if extent is None and copy.borrowed is not None:
-            await self._store.save([copy])
-        step = (_SLICE_BLOCKS if extent else 4) * limits.BLOCK_BYTES
-        spare = scratch(0 if extent else min(step, descriptor.size))
-        for start in range(0, descriptor.size, step):
+        async with self._restoring.take(copy):  # many readers share one trip to the disk
+            if not copy.in_memory:
+                await self._restore(copy)
             if contents := self.open_nowait(copy):
                 return contents
-            if extent is not None and extent.cold:
-                await self._store.shelf.run_thread(extent.warm, start, start + step)
-            target = extent.view()[start : start + step] if extent else spare[: descriptor.size - start]
-            await self.read_blocks(copy, start, target)
-        if extent is not None:
-            self._store.restored(copy, extent)
-        if contents := self.open_nowait(copy):
-            return contents
+        if copy.borrowed is not None:
+            await self._store.save([copy])
+        spare = scratch(min(_CHECKED_BLOCKS * limits.BLOCK_BYTES, descriptor.size))
+        for start in range(0, descriptor.size, len(spare)):
+            await self.read_blocks(copy, start, spare[: descriptor.size - start])
         if (file := copy.file) is None:
             raise _gone(copy)
         map_file = functools.partial(self._disk.map, file.number, file.size, file)
@@ -103,11 +102,23 @@ class Reading:
         path = self._disk.path(file.number)
         return Contents(descriptor.kind, descriptor.meta, data, private, copy.sums or (), path=path)
 
+    async def _restore(self, copy: Copy) -> None:
+        if (extent := await self._store.allocate(copy.descriptor.size)) is None:
+            return
+        step = _SLICE_BLOCKS * limits.BLOCK_BYTES
+        for start in range(0, extent.size, step):
+            if extent.cold:
+                await self._store.shelf.run_thread(extent.warm, start, start + step)
+            await self.read_blocks(copy, start, extent.view()[start : start + step])
+        self._store.restored(copy, extent)
+
+    @unpin_on_error
     async def read_blocks(self, copy: Copy, offset: int, target: memoryview) -> None:
         """Fill ``target`` with whole blocks of a large copy that is on disk or borrowed."""
         source = copy.file or copy.borrowed
         if source is None or copy.sums is None:
             raise _gone(copy)
+        self._store.touch(copy)
         found = await self._guarded(copy, self._read, source, offset, target)
         first = offset // limits.BLOCK_BYTES
         if not found or found != copy.sums[first : first + len(found)].tolist():
@@ -135,6 +146,7 @@ class Reading:
         for index, data in zip(absent, stored, strict=True):
             if isinstance(data, bytes) and xxh3_64_intdigest(data) == copies[index].descriptor.checksum:
                 found[index] = data
+                self._store.touch(copies[index])
             else:
                 self._damaged(copies[index], "")
         return found

@@ -72,7 +72,8 @@ class Segment:
         self.leases: weakref.WeakSet[Lease] = weakref.WeakSet()
         self._seat: _Descriptor | None = None
         self._for_child: _Descriptor | None = None
-        self.stranded = False  # a fork could not take its locks, so no range is known to be free
+        self._stranded: set[Lease] = set()  # a fork could not lock these, so they must never end
+        self.root = ""  # leads to the node's files, since its mounts may not be ours
         _segments.add(self)
 
     @classmethod
@@ -98,6 +99,7 @@ class Segment:
             if os.readlink(path) != f"/memfd:{title} (deleted)":
                 return None
             segment = cls(size, os.open(path, os.O_RDWR), title)
+            segment.root = path.partition("/fd/")[0] + "/root"
             assert segment._file is not None
             segment._seat = segment._file.reopen()
             segment._seat.lock(size + seat, 1)
@@ -110,7 +112,7 @@ class Segment:
         return self.is_inherited(self.size + seat, 1)
 
     def is_inherited(self, offset: int, size: int) -> bool:
-        return self._file is not None and (self.stranded or self._file.is_locked(offset, size))
+        return self._file is not None and self._file.is_locked(offset, size)
 
     def _before_fork(self) -> None:
         if self._file is None or not self.leases:
@@ -120,11 +122,12 @@ class Segment:
             for offset, size in sorted({(lease.offset, lease.size) for lease in self.leases}, reverse=True):
                 self._for_child.lock(offset, size + -size % mmap.PAGESIZE)  # neighbours merge into one lock
         except OSError:
-            self.stranded = True
+            self._stranded.update(self.leases)
 
     def _after_fork(self, in_child: bool) -> None:
         if in_child:
-            self._seat = None
+            if not self._stranded:
+                self._seat = None
             for lease in self.leases:
                 lease.inherited = self._for_child
         self._for_child = None

@@ -1,24 +1,32 @@
 """The disk as the event loop sees it: a budget, and one task that commits changes in groups."""
 
+import contextlib
+import errno
 import itertools
 import logging
 from array import array
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import trio
 
 from .. import limits
 from ..errors import ConfigError, CorruptObjectError, StoreFullError
+from ..values import Payload
 from ..wire.objects import NameState
 from .copies import Copy, File, RunThread, format_size
 from .disk import Changes, Disk, Inventory
+from .mapping import scratch
+from .pins import unpin_on_error
 from .rows import NAME_ROWS, OBJECT_ROWS, ObjectRow
 
 log = logging.getLogger("trionode")
 
 T = TypeVar("T")
+
+_SLICE_BLOCKS = 32  # written in one trip to a thread
+_GATHERED_BLOCKS = 4  # the same, when they must first be copied together
 
 
 class _Commit:
@@ -32,10 +40,12 @@ class _Commit:
 class Shelf:
     def __init__(self, disk: Disk, run_thread: RunThread) -> None:
         self.disk = disk
-        self.run_thread = run_thread
+        # An error from a thread is in a cycle with its own traceback, whose frames hold views and files.
+        self.run_thread: RunThread = unpin_on_error(run_thread)
         self.budget_bytes = 0
         self.used_bytes = 0
         self.closing = False  # then an unfinished transfer keeps its row, to resume after a restart
+        self._resumable: list[Copy] = []  # or their files would die with them
         self._numbers: Iterator[int] = itertools.count(1)
         self._dead: deque[tuple[int, int]] = deque()
         self._next = _Commit()
@@ -80,7 +90,9 @@ class Shelf:
         if row.file:
             if len(row.sums) != -(-row.done // limits.BLOCK_BYTES) or min(row.sums, default=0) < 0:
                 raise CorruptObjectError("its checksums do not cover its bytes")
-            # A missing or short file is found by the first read, which reports it as damage.
+            # A whole copy's missing bytes are found by its first read. A resumed one would be acknowledged.
+            if row.done < size and files.get(row.file, 0) < row.done:
+                raise CorruptObjectError("the file of an unfinished transfer is cut short")
             files.pop(row.file, None)
             self._numbers = itertools.count(max(row.file + 1, next(self._numbers)))
             file = File(row.file, size, self._dead)
@@ -102,8 +114,52 @@ class Shelf:
         try:
             return await self.run_thread(write, *args)
         except OSError as error:
-            failure = cannot_write(error)
-        raise failure
+            raise cannot_write(error) from None
+
+    async def write(self, file: File, offset: int, blocks: Sequence[bytes | memoryview]) -> None:
+        try:
+            await self.run_thread(self.disk.write, file.number, offset, blocks)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise cannot_write(error) from None
+        with contextlib.suppress(StoreFullError):
+            await self.flush()  # the room may be that of files which are about to be deleted
+        await self.attempt(self.disk.write, file.number, offset, blocks)
+
+    async def write_file(self, copy: Copy) -> None:
+        """Give a large copy a whole file, unless the copy is freed first."""
+        size = copy.descriptor.size
+        file = self.new_file(size)
+        step = (_SLICE_BLOCKS if copy.extent else _GATHERED_BLOCKS) * limits.BLOCK_BYTES
+        for start in range(0, size, step):
+            if copy.extent is not None:
+                await self.write(file, start, [copy.extent.view()[start : start + step]])
+            elif copy.borrowed is not None:
+                part = await self.run_thread(_gather, copy.borrowed, start, min(step, size - start))
+                await self.write(file, start, [part])
+            else:
+                return
+        if copy.extent is not None or copy.borrowed is not None:
+            copy.file = file
+
+    async def sync_file(self, copy: Copy) -> None:
+        if (file := copy.file) is None:
+            return
+        try:
+            await self.attempt(self.disk.sync, file.number)
+        except StoreFullError:
+            # A second sync would not report the pages that this one lost, so the file must be written anew.
+            if copy.extent is not None or copy.borrowed is not None:
+                self.erase(copy)
+            raise
+
+    def set_aside(self, copy: Copy) -> None:
+        """Give up an unfinished transfer. When the node is closing, its next run can resume it."""
+        if self.closing and copy.recorded:
+            self._resumable.append(copy)
+        else:
+            self.erase(copy)
 
     def record(self, copy: Copy, done: int) -> None:
         """Put a copy's row in the next commit. A large copy's file must be synced up to ``done``."""
@@ -200,6 +256,11 @@ class Shelf:
 
     def describe(self) -> str:
         return f"disk has {format_size(self.used_bytes)} of {format_size(self.budget_bytes)} in use"
+
+
+def _gather(payload: Payload, offset: int, size: int) -> memoryview:
+    payload.read_into(offset, part := scratch(size))
+    return part
 
 
 def _snapshot(copy: Copy, done: int) -> tuple[ObjectRow, bytes | None]:

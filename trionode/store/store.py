@@ -3,7 +3,6 @@
 import contextlib
 import math
 from array import array
-from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
 
 import trio
@@ -16,12 +15,13 @@ from ..wire.objects import Descriptor, NameState, root_checksum
 from .arena import Arena, Extent
 from .copies import Copy, fill, format_size
 from .draft import Draft
+from .eviction import Eviction
 from .mapping import scratch
+from .pins import unpin_on_error
 from .shelf import Shelf
+from .turns import Turns
 
 _SPILL_BYTES = 4 * limits.MiB  # small objects spill about this much at a time, to share a commit
-_SPILL_ITEMS = 4096
-_SLICE_BLOCKS = 32
 
 
 class Store:
@@ -35,9 +35,9 @@ class Store:
         self.is_needed: Callable[[bytes], bool] = lambda id: False  # then even a cached copy must stay
         self.describe_readers: Callable[[], str] = lambda: ""
         self._small_bytes = 0
-        self._resident: OrderedDict[bytes, Copy] = OrderedDict()  # least recently used first
-        self._cached_on_disk: dict[bytes, Copy] = {}
-        self._saving: dict[bytes, trio.Event] = {}
+        self._eviction = Eviction(lambda id: self.is_needed(id))
+        self._resident, self._cached_on_disk = self._eviction.in_memory, self._eviction.cached_on_disk
+        self._saving = Turns()
         self._room = trio.StrictFIFOLock()
         self._spare = trio.Semaphore(limits.DISK_WINDOW_BLOCKS)
 
@@ -78,23 +78,23 @@ class Store:
                 await trio.lowlevel.checkpoint()
 
     def touch(self, copy: Copy) -> None:
-        if copy.in_memory:
-            self._resident.move_to_end(copy.descriptor.id)
+        self._eviction.touch(copy)
 
     def keep(self, copy: Copy) -> None:
         if not copy.kept:
             copy.kept = True
             self._cached_on_disk.pop(copy.descriptor.id, None)
-            if copy.indexed:
+            if copy.indexed or copy.charged:  # its row, committed or not, says that it is cached
                 self.shelf.record(copy, copy.descriptor.size)
+                self.shelf.nudge()
 
     def remove(self, id: bytes) -> None:
         if (copy := self.copies.pop(id, None)) is None:
             return
         self._unload(copy)
         copy.borrowed = None
+        self._cached_on_disk.pop(id, None)
         if copy.recorded or copy.file is not None:
-            self._cached_on_disk.pop(id, None)
             self.shelf.erase(copy)
 
     def _unload(self, copy: Copy) -> None:
@@ -137,18 +137,16 @@ class Store:
 
     # Large objects.
 
+    @unpin_on_error
     async def reserve(self, descriptor: Descriptor, kept: bool, *, write_through: bool = False) -> Draft:
         """Room in memory, or else on disk. With ``write_through``, a draft in memory has a file as well."""
         if resumed := self.unfinished.pop(descriptor.id, None):
+            resumed[0].kept |= kept
             return Draft(resumed[0], self.shelf, self._spare, resumed[1])
         copy = Copy(descriptor, kept, sums=array("Q"), extent=await self.allocate(descriptor.size))
-        try:
-            if copy.extent is None or write_through:
-                await self._make_disk_room(descriptor.size)
-                copy.file = self.shelf.new_file(descriptor.size)
-        except BaseException:
-            copy.extent = None  # the traceback must not pin it
-            raise
+        if copy.extent is None or write_through:
+            await self._make_disk_room(descriptor.size)
+            copy.file = self.shelf.new_file(descriptor.size)
         return Draft(copy, self.shelf, self._spare)
 
     def seal(self, draft: Draft, checksum: int | None = None) -> Descriptor:
@@ -204,12 +202,19 @@ class Store:
         """Evict and spill, least recently used first, until ``fits``. It never waits for a reader."""
         may_spill = True
         self.arena.collect(trio.current_time(), recheck=True)
+        if not self.shelf.fits(size):  # files that have just died may leave room to spill to
+            with contextlib.suppress(StoreFullError):
+                await self.shelf.flush()
         while not fits():
-            victims = self._choose_victims(max(1, self.memory_used + size - self.budget_bytes), may_spill)
+            victims = self._eviction.from_memory(
+                max(1, self.memory_used + size - self.budget_bytes),
+                min(_SPILL_BYTES, self.budget_bytes // 16),
+                self.shelf.budget_bytes - self.shelf.used_bytes if may_spill else -math.inf,
+            )
             if not victims:
                 return fits()
             for copy in victims:
-                if self._is_evictable(copy):
+                if self._eviction.is_evictable(copy):
                     self.remove(copy.descriptor.id)
                     self.evictions += 1
             try:
@@ -222,55 +227,29 @@ class Store:
             self.arena.collect(trio.current_time())
         return True
 
-    def _is_evictable(self, copy: Copy) -> bool:
-        return not copy.kept and not self.is_needed(copy.descriptor.id)
-
-    def _choose_victims(self, needed: int, may_spill: bool) -> list[Copy]:
-        """The next copies to put out of memory, or none if even all of them would not be enough."""
-        wanted = max(needed, min(_SPILL_BYTES, self.budget_bytes // 16))
-        disk_room = self.shelf.budget_bytes - self.shelf.used_bytes if may_spill else -1
-        disk_room += sum(copy.descriptor.size for copy in self._spare_files()) if may_spill else 0
-        victims, freed = [], 0
-        for copy in self._resident.values():
-            size = copy.descriptor.size
-            if freed >= needed and (freed >= wanted or not copy.small):
-                break
-            if copy.leased:
-                continue
-            if not copy.on_disk and not self._is_evictable(copy):
-                if size > disk_room:
-                    continue
-                disk_room -= size
-            victims.append(copy)
-            freed += size
-            if len(victims) == _SPILL_ITEMS:
-                return victims
-        return victims if freed >= needed else []
-
     def _unload_saved(self, copies: Iterable[Copy]) -> None:
         for copy in copies:
             if copy.in_memory and copy.on_disk and not copy.leased:
                 self._unload(copy)
                 self.spills += 1
 
-    def _spare_files(self) -> list[Copy]:
-        return [
-            copy for copy in self._cached_on_disk.values() if self._is_evictable(copy) and not copy.leased
-        ]
-
     async def _make_disk_room(self, size: int) -> None:
-        if self.shelf.fits(size):
-            return
-        if size <= self.shelf.budget_bytes:
-            excess = self.shelf.used_bytes + size - self.shelf.budget_bytes
-            for copy in self._spare_files():
-                if excess > 0:
-                    excess -= copy.descriptor.size
-                    self.remove(copy.descriptor.id)
-                    self.evictions += 1
+        """Evict cached copies, then give up transfers that wait to be resumed."""
+        shelf = self.shelf
+        while not shelf.fits(size) and size <= shelf.budget_bytes:
             with contextlib.suppress(StoreFullError):
-                await self.shelf.flush()
-        if not self.shelf.fits(size):
+                await shelf.flush()  # a file leaves the budget only once it is deleted
+            if shelf.fits(size):
+                break
+            if victims := self._eviction.from_disk(shelf.used_bytes + size - shelf.budget_bytes):
+                self.evictions += len(victims)
+                for copy in victims:
+                    self.remove(copy.descriptor.id)
+            elif self.unfinished:
+                shelf.erase(self.unfinished.popitem()[1][0])
+            else:
+                break
+        if not shelf.fits(size):
             raise StoreFullError(
                 f"no room for {format_size(size)}: memory has {format_size(self.memory_used)} of "
                 f"{format_size(self.budget_bytes)} in use{self.describe_readers()}, and "
@@ -279,58 +258,39 @@ class Store:
 
     # Going to disk.
 
+    @unpin_on_error
     async def save(self, copies: Sequence[Copy]) -> None:
         """Write large copies to their files, and put small ones in the shelf's next commit."""
-        small = [copy for copy in copies if copy.small and not copy.charged]
-        if small:
-            await self._make_disk_room(sum(copy.descriptor.size for copy in small))
-        for copy in small:
-            if self.has(copy) and not copy.charged:
-                self.shelf.record(copy, copy.descriptor.size)
         for copy in copies:
             if not copy.small:
                 await self._save_large(copy)
-            if not copy.kept and self.has(copy):
-                self._cached_on_disk[copy.descriptor.id] = copy
+        small = [copy for copy in copies if copy.small]
+        if size := sum(copy.descriptor.size for copy in small if not copy.charged):
+            await self._make_disk_room(size)
+        for copy in copies:
+            if self.has(copy):
+                if copy.small and not copy.charged:
+                    self.shelf.record(copy, copy.descriptor.size)
+                if not copy.kept:
+                    self._cached_on_disk[copy.descriptor.id] = copy
 
     async def _save_large(self, copy: Copy) -> None:
-        id, size = copy.descriptor.id, copy.descriptor.size
-        while id in self._saving:
-            await self._saving[id].wait()
-        if copy.file is not None or not self.has(copy):
-            return
-        self._saving[id] = trio.Event()
-        file = None
-        try:
-            await self._make_disk_room(size)
-            file = self.shelf.new_file(size)
-            step = (_SLICE_BLOCKS if copy.extent else 4) * limits.BLOCK_BYTES
-            for start in range(0, size, step):
-                if not self.has(copy):
-                    return
-                source = copy.extent.view() if copy.extent else copy.borrowed
-                await self.shelf.attempt(
-                    self._write_slice, file.number, source, start, min(step, size - start)
-                )
-            if self.has(copy):
-                copy.file = file
-        finally:
-            file = source = None  # the traceback must not keep a partial file
-            self._saving.pop(id).set()
-            self.shelf.nudge()
+        async with self._saving.take(copy):
+            if copy.file is None and self.has(copy):
+                await self._make_disk_room(copy.descriptor.size)
+                await self.shelf.write_file(copy)
 
-    def _write_slice(self, file: int, source: memoryview | Payload, start: int, length: int) -> None:
-        if isinstance(source, memoryview):
-            part = source[start : start + length]
-        else:
-            source.read_into(start, part := scratch(length))
-        self.shelf.disk.write(file, start, [part])
-
+    @unpin_on_error
     async def persist(self, copies: Sequence[Copy]) -> None:
         """Make copies part of the shelf's next commit, so that they survive a crash once it is flushed."""
-        await self.save(copies)
-        for copy in copies:
-            if not copy.indexed and (file := copy.file):
-                await self.shelf.attempt(self.shelf.disk.sync, file.number)
-                if self.has(copy):
-                    self.shelf.record(copy, copy.descriptor.size)
+        large = [copy for copy in copies if not copy.small and not copy.indexed]
+        for copy in large:
+            await self._save_large(copy)
+            await self.shelf.sync_file(copy)
+        # No wait may follow a record: a commit could fail in it, and the caller's flush would never know.
+        await self.save([copy for copy in copies if copy.small])
+        for copy in large:
+            if self.has(copy):
+                if copy.file is None:
+                    raise StoreFullError("the store could not sync an object to its disk: check the disk")
+                self.shelf.record(copy, copy.descriptor.size)

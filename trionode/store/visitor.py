@@ -25,7 +25,7 @@ def visit(segment: Segment | None, mapped: Mapped, give_back: Callable[[int], No
     """``give_back`` is called from any thread."""
     loan = _Loan(mapped.lease, give_back)
     if mapped.path:
-        map_file = partial(map_path, mapped.path, mapped.size, loan)
+        map_file = partial(map_path, (segment.root if segment else "") + mapped.path, mapped.size, loan)
         return Contents(mapped.kind, mapped.meta, map_file(private=False), partial(map_file, private=True))
     assert segment is not None and 0 <= mapped.offset <= segment.size - mapped.size
     lease = Lease(segment, mapped.offset, mapped.size, loan)

@@ -1,0 +1,147 @@
+"""Kills a node at random moments, and checks after each restart that all it acknowledged is there, whole.
+
+python -m tools.crash [--kills 200] [--seed N]
+"""
+
+import argparse
+import itertools
+import logging
+import multiprocessing
+import random
+import secrets
+import shutil
+import tempfile
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+
+import numpy as np
+
+from trionode import TrionodeError, blocking
+
+_WRITERS, _NAMES_EACH = 3, 4
+_MEMORY = 6 << 20
+_SIZES = (0, 100, 100, 60_000, 70_000, 70_000, 1 << 20, 2_500_000, 9 << 20)  # the last goes straight to disk
+
+Value = tuple[int, int] | None  # a seed and a size, or deleted
+
+
+def _contents(seed: int, size: int) -> bytes:
+    return (np.arange(-(-size // 8), dtype="<u8") * 0x9E3779B97F4A7C15 + seed).tobytes()[:size]
+
+
+def _serve(folder: Path, secret: str, pipe: Connection, parents_end: Connection) -> None:
+    parents_end.close()
+    with blocking.open_node(data_dir=folder, memory=_MEMORY, secret=secret) as node:
+        pipe.send(node.address)
+        pipe.poll(None)  # until the parent is gone
+
+
+class Trial:
+    def __init__(self, folder: Path, seed: int) -> None:
+        self.counts = Counter[str]()
+        self._folder, self._random, self._secret = folder, random.Random(seed), secrets.token_urlsafe(24)
+        self._names = [[f"{writer}/{n}" for n in range(_NAMES_EACH)] for writer in range(_WRITERS)]
+        # What each name may hold: the last acknowledged value, and any change that a kill cut short.
+        self._possible: dict[str, list[Value]] = {name: [None] for name in itertools.chain(*self._names)}
+
+    def run(self, kills: int) -> None:
+        for kill in range(kills):
+            if kill % 10 == 0:
+                with self._victim():
+                    time.sleep(self._random.uniform(0, 0.03))  # while it starts
+                self.counts["kills during a start"] += 1
+            with self._victim() as (process, pipe):
+                self._check(address := pipe.recv())
+                self._write_and_kill(process, address, as_peer=kill % 3 == 2)
+            self.counts["kills"] += 1
+        with self._victim() as (_, pipe):
+            self._check(pipe.recv())
+
+    @contextmanager
+    def _victim(self) -> Iterator[tuple[BaseProcess, Connection]]:
+        ours, theirs = multiprocessing.Pipe()
+        arguments = self._folder, self._secret, theirs, ours
+        process = multiprocessing.get_context("fork").Process(target=_serve, args=arguments)
+        process.start()
+        theirs.close()
+        try:
+            yield process, ours
+        finally:
+            process.kill()
+            process.join()
+            ours.close()
+
+    def _check(self, address: str) -> None:
+        with blocking.connect(address, secret=self._secret) as client:
+            listed = {info.name: info for info in client.ls()}
+            assert set(listed) <= set(self._possible), f"unknown names: {listed}"
+            for name, possible in self._possible.items():
+                found = client.get(name) if name in listed else None
+                matches = [value for value in possible if found == (value and _contents(*value))]
+                assert matches, f"{name} is {listed.get(name)}, and should be one of {possible}"
+                self._possible[name] = matches[:1]
+            files = sum(info.size >= 1 << 16 for info in listed.values())
+            deadline = time.monotonic() + 60
+            while len(left := list((self._folder / "objects").iterdir())) != files:
+                assert time.monotonic() < deadline, f"{files} large objects, and these files: {left}"
+                time.sleep(0.01)
+
+    def _write_and_kill(self, process: BaseProcess, address: str, *, as_peer: bool) -> None:
+        killed = threading.Event()
+
+        def write(names: list[str], rng: random.Random) -> int:
+            for acknowledged in itertools.count():
+                name = rng.choice(names)
+                deleting = self._possible[name] != [None] and rng.random() < 0.25
+                value = None if deleting else (rng.getrandbits(60), rng.choice(_SIZES))
+                self._possible[name].append(value)
+                try:
+                    if value is None:
+                        session.delete(name)
+                    else:
+                        session.put(_contents(*value), name=name, replace=True, copies=1 + as_peer)
+                except TrionodeError:
+                    if not killed.is_set():
+                        raise
+                # A client's answer comes from the victim. A peer may have finished without it.
+                if killed.is_set():
+                    break
+                self._possible[name] = [value]
+            return acknowledged
+
+        session: blocking.Session = (
+            blocking.open_node(peers=[address], secret=self._secret)
+            if as_peer
+            else blocking.connect(address, secret=self._secret)
+        )
+        with ThreadPoolExecutor(_WRITERS) as pool, session:
+            writers = [pool.submit(write, own, random.Random(self._random.random())) for own in self._names]
+            time.sleep(self._random.uniform(0, 0.25))
+            killed.set()
+            process.kill()
+        self.counts["acknowledged changes"] += sum(writer.result() for writer in writers)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m tools.crash", description=__doc__.splitlines()[0])
+    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=random.getrandbits(32))
+    options = parser.parse_args()
+    logging.getLogger("trionode").setLevel(logging.ERROR)
+    folder = Path(tempfile.mkdtemp(prefix="trionode-crash-"))
+    print(f"seed {options.seed}; a failure leaves the data directory in {folder}", flush=True)
+    trial = Trial(folder, options.seed)
+    trial.run(options.kills)
+    shutil.rmtree(folder)
+    print("nothing was lost:", ", ".join(f"{count} {what}" for what, count in trial.counts.items()))
+
+
+if __name__ == "__main__":
+    main()
