@@ -17,7 +17,6 @@ from apache_beam.io.restriction_trackers import OffsetRange, OffsetRestrictionTr
 from apache_beam.metrics import Metrics
 from apache_beam.testing.util import assert_that, equal_to
 from apache_beam.transforms import userstate
-from apache_beam.utils.histogram import LinearBucket
 from apache_beam.utils.timestamp import Duration
 
 from tests.integrations.beam.support import RUNNER, metric, note, notes, pipeline, wait_for
@@ -140,7 +139,7 @@ def test_a_shuffle_larger_than_memory_spills_passes_the_driver_by_and_is_freed(c
     eventually_blocking(lambda: not any(node.statistics().objects for node in cluster))
 
 
-def test_small_blocks_stay_off_the_drivers_node_too(cluster, tmp_path):
+def test_small_blocks_stay_off_the_drivers_node_too(cluster):
     host, before = cluster[0], cluster[0].statistics()
     with pipeline(partitions=8) as p:
         rows = p | beam.Create(range(8)) | beam.FlatMap(lambda _: ((k, os.urandom(500)) for k in range(512)))
@@ -155,7 +154,6 @@ def test_metrics_of_every_kind_add_up_over_bundles():
         Metrics.gauge("n", "gauge").set(7)
         Metrics.string_set("n", "set").add(str(number))
         Metrics.bounded_trie("n", "trie").add(("all", str(number)))
-        Metrics.histogram("n", "histogram", LinearBucket(0, 1, 10)).update(number)
 
     with pipeline() as p:
         p | beam.Create(range(9)) | beam.Map(meter)
@@ -167,7 +165,16 @@ def test_metrics_of_every_kind_add_up_over_bundles():
     assert set(metric(p.result, "bounded_tries", "trie").flattened()) == {
         ("all", n, False) for n in "012345678"
     }
-    assert metric(p.result, "histograms", "histogram").data.histogram.total_count() == 9
+
+
+def test_a_gauge_outlasts_later_bundles_that_leave_it_alone():
+    def meter(number):
+        if number == 0:
+            Metrics.gauge("n", "gauge").set(7)
+
+    with pipeline(partitions=12) as p:
+        p | beam.Create(range(12)) | beam.Map(meter)
+    assert metric(p.result, "gauges", "gauge").value == 7
 
 
 def test_one_pcollection_reaches_readers_by_every_route():

@@ -127,6 +127,8 @@ class _Processor:
             except Exception as error:  # Beam's rule: the bundle stands
                 _log.warning("a bundle's finalization callback raised %r", error)
         beam.reset()
+        for operation in self.operations.values():
+            operation.metrics_container.metrics.clear()  # or the next bundle would report each gauge as 0
         now = time.monotonic()
         return [
             (now + float(rest.deferred_timestamp or 0), rest.residual_value)

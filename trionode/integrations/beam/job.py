@@ -7,11 +7,12 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from typing import Any
 
+from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiMetrics
 from apache_beam.runners.runner import PipelineResult, PipelineState
 
 from ... import ObjectLostError, Ref, TrionodeError, blocking
 from .bundles import run_bundle
-from .metrics import Metrics, Tally
+from .metrics import Tally
 from .stages import Edge, Stage
 from .workers import count_workers, import_beam, tear_down
 
@@ -131,13 +132,13 @@ class Job(PipelineResult):  # type: ignore[misc]
         """As FnApiRunner has them, where "" is for those of the pipeline as a whole."""
         return {"": []} | {name: tally.infos() for name, tally in self._tallies.items()}
 
-    def metrics(self) -> Metrics:
+    def metrics(self) -> FnApiMetrics:
         """The user's metrics, from the bundles that have ended. Gauges come when the pipeline is done."""
-        return Metrics(self._monitoring_infos_by_stage, user_metrics_only=True)
+        return FnApiMetrics(self._monitoring_infos_by_stage, user_metrics_only=True)
 
-    def monitoring_metrics(self) -> Metrics:
+    def monitoring_metrics(self) -> FnApiMetrics:
         """The same, with Beam's own: rows, sizes and times."""
-        return Metrics(self._monitoring_infos_by_stage, user_metrics_only=False)
+        return FnApiMetrics(self._monitoring_infos_by_stage, user_metrics_only=False)
 
 
 def _inputs(source: Edge | None, written: dict[Edge, list[Refs]], partitions: int) -> list[Refs]:

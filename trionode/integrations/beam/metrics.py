@@ -5,11 +5,7 @@ from typing import Any
 
 from apache_beam.coders import IterableCoder, StrUtf8Coder
 from apache_beam.metrics import monitoring_infos as infos
-from apache_beam.metrics.cells import HistogramResult
-from apache_beam.metrics.execution import MetricKey, MetricResult
-from apache_beam.metrics.metricbase import MetricName
 from apache_beam.portability.api import metrics_pb2
-from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiMetrics
 
 
 def _strings(*both: Any) -> Any:
@@ -18,8 +14,9 @@ def _strings(*both: Any) -> Any:
     )
 
 
-def _combining(extract: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
-    return lambda a, b: extract(a).combine(extract(b)).to_proto().SerializeToString(deterministic=True)
+def _tries(a: Any, b: Any) -> Any:
+    merged = infos.extract_bounded_trie_value(a).combine(infos.extract_bounded_trie_value(b))
+    return merged.to_proto().SerializeToString(deterministic=True)
 
 
 _MERGERS: dict[str, Callable[[Any, Any], Any]] = {
@@ -27,8 +24,7 @@ _MERGERS: dict[str, Callable[[Any, Any], Any]] = {
     infos.DISTRIBUTION_INT64_TYPE: lambda a, b: infos.distribution_payload_combiner(a.payload, b.payload),
     infos.LATEST_INT64_TYPE: lambda a, b: max(b, a, key=lambda x: infos.extract_gauge_value(x)[0]).payload,
     infos.STRING_SET_TYPE: _strings,
-    infos.BOUNDED_TRIE_TYPE: _combining(infos.extract_bounded_trie_value),
-    infos.HISTOGRAM_TYPE: _combining(infos.extract_histogram_value),
+    infos.BOUNDED_TRIE_TYPE: _tries,
 }
 _SETS = infos.STRING_SET_TYPE, infos.BOUNDED_TRIE_TYPE
 
@@ -53,22 +49,10 @@ class Tally:
         """What a second run of the same bundle would repeat byte for byte, and what depends on the clock."""
         counts, timings = list[bytes](), list[bytes]()
         for info in self._infos.values():
+            info.ClearField("start_time")
             if info.type in _SETS:
                 info.payload = _MERGERS[info.type](info, info)  # puts the members in order
             counted = infos.is_user_monitoring_info(info) or info.urn == infos.ELEMENT_COUNT_URN
             report = counts if counted and not infos.is_gauge(info) else timings
             report.append(info.SerializeToString(deterministic=True))
         return sorted(counts), timings
-
-
-class Metrics(FnApiMetrics):  # type: ignore[misc]
-    """Beam's, which leaves out histograms."""
-
-    def query(self, filter: Any = None) -> Any:
-        histograms = []
-        for info in [info for info in self.monitoring_infos() if infos.is_histogram(info)]:
-            key = MetricKey(infos.get_step_name(info), MetricName(*infos.parse_namespace_and_name(info)))
-            if self.matches(filter, key):
-                value = HistogramResult(infos.extract_histogram_value(info))
-                histograms.append(MetricResult(key, value, value))
-        return super().query(filter) | {self.HISTOGRAMS: histograms}
