@@ -52,7 +52,8 @@ class App:
 
     async def __call__(self, request: Event, receive: Receive, send: Send) -> None:
         if request["type"] == "websocket":
-            return await self._live(request, receive, send)
+            await self._live(request, receive, send)
+            return
         status, body, content_type = await self._respond(request)
         headers = {**_HEADERS, "content-type": content_type, "content-length": str(len(body))}
         encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
@@ -84,7 +85,8 @@ class App:
 
     async def _live(self, request: Event, receive: Receive, send: Send) -> None:
         if request["path"] != "/live" or not self._has_token(request):
-            return await send({"type": "websocket.close"})
+            await send({"type": "websocket.close"})
+            return
 
         async def show() -> None:
             with self._feed.watch() as next_picture:

@@ -46,7 +46,7 @@ def relay_order(sources: dict[str, str | None]) -> list[str]:
     for receiver, source in sorted(sources.items()):
         feeds[source].append(receiver)
     # Nodes answer at different moments, so their sources may seem to form a ring, which has no head.
-    todo = sorted(sources, key=lambda receiver: (sources[receiver] not in sources, receiver))
+    todo = sorted(sources, key=lambda receiver: (sources[receiver] in sources, receiver), reverse=True)
     order: dict[str, None] = {}
     while todo:
         if (receiver := todo.pop()) not in order:

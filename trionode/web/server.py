@@ -98,8 +98,21 @@ class _Connections:
                 stream.socket.close()  # hypercorn shields its sends, so only this ends them
 
     async def _speak(self, stream: trio.SocketStream, scope: trio.CancelScope) -> None:
+        connection = _Connection(
+            self._app, self._config, self._context, ConnectionState({}), cast(Any, stream)
+        )
+        connection.scope = scope
         try:
-            await TCPServer(self._app, self._config, self._context, ConnectionState({}), cast(Any, stream))
+            await connection.run()
         except Exception as error:
             log.debug("an HTTP connection failed: %r", error)
         scope.cancel()
+
+
+class _Connection(TCPServer):
+    scope: trio.CancelScope
+
+    async def _read_data(self) -> None:
+        await super()._read_data()
+        # hypercorn would keep its tasks for seconds more or, with an HTTP/2 answer under way, for good.
+        self.scope.cancel()
