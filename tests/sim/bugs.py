@@ -17,65 +17,66 @@ from .disk import Disk
 BUGS = {}
 
 
-def bug(owner, attribute, *complaints):
-    """The function takes the real attribute, and gives what replaces it."""
+def bug(owner, attribute, *complaints, calls, faults=""):
+    """The function takes the real attribute, and gives what replaces it. ``calls`` and ``faults`` provoke it."""
+    scenario = {"calls": calls.split(), "faults": faults.split()}
 
     def register(make):
-        BUGS[make.__name__] = owner, attribute, make(getattr(owner, attribute)), complaints
+        BUGS[make.__name__] = owner, attribute, make(getattr(owner, attribute)), complaints, scenario
 
     return register
 
 
-@bug(frames, "verify", "wrong bytes")
+@bug(frames, "verify", "wrong bytes", calls="put_many", faults="flip")
 def chunks_are_not_verified(real):
     return lambda header, body: header.kind == frames.CHUNK or real(header, body)
 
 
-@bug(Copy, "take_lease", "wrong bytes")
+@bug(Copy, "take_lease", "wrong bytes", calls="put_named get_named release")
 def a_view_does_not_pin_its_memory(real):
     return lambda copy: Lease(copy.extent.segment, copy.extent.offset, copy.extent.size, None)
 
 
-@bug(Holds, "_on_locate", "early free")
+@bug(Holds, "_on_locate", "early free", calls="put_named lookup delete")
 def holds_are_acknowledged_and_ignored(real):
     return lambda self, peer, message: real(self, peer, Locate(message.ids, False))
 
 
-@bug(Holds, "_on_have", "leak")
+@bug(Holds, "_on_have", "leak", calls="put_many", faults="flaky")
 def a_release_that_was_lost_is_not_repeated(real):
     return lambda self, peer, message: None
 
 
-@bug(Sender, "_on_unlinked", "leak")
+@bug(Sender, "_on_unlinked", "leak", calls="put_many", faults="flaky")
 def a_lost_link_leaves_its_sends_pinned(real):
     return lambda self, peer: self._customers.pop(peer)
 
 
-@bug(Peer, "down", "hang")
+@bug(Peer, "down", "hang", calls="put_named push", faults="loss")
 def calls_wait_for_a_dead_peer(real):
     return property(lambda self: False)
 
 
-@bug(Claims, "_on_claim", "two winners")
+@bug(Claims, "_on_claim", "two winners", calls="race")
 def claims_do_not_take_turns(real):
     return lambda self, peer, message: Names([], {})
 
 
-@bug(name_table, "merge", "names disagree", "stale name")
+@bug(name_table, "merge", "names disagree", "stale name", calls="put_named delete")
 def a_merge_ignores_deletes(real):
     return lambda ours, theirs: real(ours, theirs) if theirs.versions else ours
 
 
-@bug(Inboxes, "_on_deliver", "inbox order")
+@bug(Inboxes, "_on_deliver", "inbox order", calls="deliver", faults="flaky")
 def a_repeated_delivery_is_not_recognised(real):
     return lambda self, peer, message: self._on_gone(peer) or real(self, peer, message)
 
 
-@bug(Repair, "_schedule", "too few copies")
+@bug(Repair, "_schedule", "too few copies", calls="put_named", faults="crash")
 def lost_copies_are_not_replaced(real):
     return lambda self, peer: None
 
 
-@bug(Disk, "sync", "damage", "lost object")
+@bug(Disk, "sync", "damage", "lost object", calls="put_named", faults="blackout")
 def files_are_not_synced(real):
     return lambda self, file: None

@@ -1,5 +1,7 @@
 """What goes wrong. Each fault ends by itself, except the loss of a machine."""
 
+import math
+
 import trio
 
 from trionode.wire.objects import public_id
@@ -9,7 +11,7 @@ from .runtime import Pause
 
 class Faults:
     KINDS = (
-        *("reset", "reset", "flip", "stall", "partition", "partition", "pause"),
+        *("reset", "flaky", "flaky", "flip", "stall", "partition", "partition", "pause"),
         *("crash", "crash", "blackout", "drain", "loss", "rot", "kill_worker", "fill_disk", "slow_disk"),
     )
 
@@ -19,13 +21,16 @@ class Faults:
     async def run(self, kinds, count, seconds):
         async def later(delay_s, kind):
             await trio.sleep(delay_s)
+            with trio.move_on_after(1):  # strike in the middle of something
+                for _ in range(self._rng.randint(1, 12)):
+                    await self._network.written.park()
             await getattr(self, kind)()
 
         async with trio.open_nursery() as nursery:
             for _ in range(count):
                 nursery.start_soon(later, self._sim.moment(seconds), self._rng.choice(kinds))
         for pipe in self._network.pipes:
-            pipe.reset_after = pipe.flip_after = float("inf")
+            pipe.reset_after = pipe.flip_after = math.inf
 
     def _duration(self):
         """Unnoticed, long enough for suspicion, for calls to fail or, seldom, for holds to end."""
@@ -48,6 +53,16 @@ class Faults:
             pipe.reset_after = self._offset()
             self._sim.note(f"fault: reset {pipe.route} after {pipe.reset_after} bytes")
         await trio.sleep(2)
+
+    async def flaky(self):
+        """For a while, no link between nodes lasts long."""
+        network, longest = self._network, self._rng.choice([1000, 3000])
+        self._sim.note(f"fault: reset every link within {longest} bytes")
+        network.lifetime = lambda route: self._rng.randrange(longest) if route[0] != route[1] else math.inf
+        for pipe in network.pipes:
+            pipe.reset_after = network.lifetime(pipe.route)
+        await trio.sleep(self._rng.choice([0.05, 0.2, 0.6]))
+        network.lifetime = lambda route: math.inf
 
     async def flip(self):
         self._sim.flipped = True

@@ -70,12 +70,14 @@ class Life:
         try:
             async with trio.open_nursery() as self._processes:
                 with self._scope:
-                    async with run_node(self.machine.settings, self._world) as node:
-                        async with trio.open_nursery() as self.nursery:
-                            self.node = node
-                            self.sessions.append(node)
-                            self.started.set()
-                            await trio.sleep_forever()
+                    async with (
+                        run_node(self.machine.settings, self._world) as node,
+                        trio.open_nursery() as self.nursery,
+                    ):
+                        self.node = node
+                        self.sessions.append(node)
+                        self.started.set()
+                        await trio.sleep_forever()
         except* TrionodeError as errors:
             self.error = repr(errors.exceptions[0])
         finally:

@@ -18,6 +18,8 @@ class Network:
         self.blocked = Counter()  # (from, to): what is sent waits, as if TCP kept retransmitting it
         self.sent_bytes = Counter()
         self.writes = 0
+        self.written = trio.lowlevel.ParkingLot()
+        self.lifetime = lambda route: math.inf  # how many bytes a new pipe carries before it is reset
         self._busy_until = Counter()
 
     def arrival(self, source, target, size):
@@ -25,6 +27,7 @@ class Network:
         now, busy, takes_s = trio.current_time(), self._busy_until, size / self.rate
         self.sent_bytes[source] += size
         self.writes += 1
+        self.written.unpark_all()
         leaves = max(now, busy[source, "out"])
         busy[source, "out"] = leaves + takes_s
         busy[target, "in"] = done = max(leaves, busy[target, "in"]) + takes_s
@@ -46,7 +49,7 @@ class Pipe:
         self.network, self.route = network, (source, target)
         self.back = None
         self.stalled_until = 0.0
-        self.reset_after = self.flip_after = math.inf  # bytes from now
+        self.reset_after, self.flip_after = network.lifetime(self.route), math.inf  # bytes from now
         self.ended = False  # its reader gets the end of the stream, after what is on the way
         self.room = trio.lowlevel.ParkingLot()
         self._segments = deque()

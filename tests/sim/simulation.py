@@ -41,8 +41,9 @@ class Report:
     trace: list[str]
 
 
-def simulate(seed):
-    sim = Simulation(seed)
+def simulate(seed, *, calls=None, faults=None):
+    """The seed chooses the kinds of call and of fault too, unless they are given."""
+    sim = Simulation(seed, calls, faults)
     try:
         runtime.run(seed, sim.run, sim.on_log, LIMITS)
     except Exception as error:
@@ -51,7 +52,7 @@ def simulate(seed):
 
 
 class Simulation:
-    def __init__(self, seed):
+    def __init__(self, seed, calls, faults):
         self.rng = rng = Random(seed)
         self.failure, self.trace = None, []
         self.network = Network(
@@ -62,6 +63,7 @@ class Simulation:
         # Each seed leaves out some kinds of call and of fault, so that the others meet more often.
         self.calls = rng.sample(Workload.KINDS, rng.randint(6, len(Workload.KINDS)))
         self.faults = rng.sample(Faults.KINDS, rng.choice([0, 1, 1, 2, 3, 5, 8]))
+        self.calls, self.faults = calls or self.calls, self.faults if faults is None else faults
         self.calm = not self.faults
         self.only_drains = set(self.faults) == {"drain"}
         self.cramped = rng.random() < 0.15  # a store may be full
@@ -87,6 +89,7 @@ class Simulation:
         self.ledger = Ledger(self)
         self.workload = Workload(self)
         self._bursts = [rng.random() for _ in range(3)]
+        self._haste = rng.choice([0.3, 1]) / (20 * self.network.delay_s + 1000 / self.network.rate)
         self._users = {}  # the scopes of inbox readers and clients
         self._scope = None
 
@@ -103,7 +106,7 @@ class Simulation:
 
     def moment(self, seconds):
         """Calls and faults come in the same few bursts, so that they collide."""
-        return self.rng.choice(self._bursts) * seconds + self.rng.expovariate(self.rng.choice([2, 20]))
+        return self.rng.choice(self._bursts) * seconds + self.rng.expovariate(self._haste)
 
     def lives(self):
         return [machine.life for machine in self.machines if machine.node]
@@ -233,7 +236,7 @@ class Simulation:
                 await trio.sleep(rng.choice([0, 0, 0.1]))
         await self._until("no mesh", checks.unlinked)
 
-        seconds = rng.choice([1, 4, 12])
+        seconds = rng.choice([0.5, 3, 9])
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self.workload.run, self.calls, rng.randint(15, 80), seconds)
             if self.faults:

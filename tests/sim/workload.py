@@ -41,7 +41,7 @@ class Workload:
                 self._start(self._rng.choice(lives), self._rng.choice(kinds))
 
     def _start(self, life, kind, *args, patient=False):
-        patience_s = self._rng.expovariate(30) if self._rng.random() < 0.12 and not patient else float("inf")
+        patience_s = self._sim.moment(0) / 4 if self._rng.random() < 0.12 and not patient else float("inf")
         self._sim.spawn(life, self._call, life, kind, args, patience_s)
 
     async def _call(self, life, kind, args, patience_s):

@@ -1,0 +1,62 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.sim.bugs import BUGS
+from tests.sim.scale import measure
+from tests.sim.simulation import simulate
+
+
+def assert_passes(seed, **scenario):
+    report = simulate(seed, **scenario)
+    assert report.failure is None, "\n".join([f"seed {seed}, {scenario}", *report.trace, report.failure])
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_cluster_keeps_its_promises_under_faults(seed):
+    assert_passes(seed)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("calls", "faults"),
+    [
+        pytest.param(["deliver"], ["stall"], id="cancelled deliveries leave no hold"),
+        pytest.param(["put_named"], ["blackout", "stall"], id="a quick restart is no duplicate"),
+        pytest.param(["tasks"], ["crash", "kill_worker"], id="task graphs survive losses"),
+    ],
+)
+def test_a_cluster_keeps_its_promises_under_one_kind_of_stress(seed, calls, faults):
+    assert_passes(seed, calls=calls, faults=faults)
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_a_planted_bug_is_caught(bug, monkeypatch):
+    owner, attribute, replacement, complaints, scenario = BUGS[bug]
+    monkeypatch.setattr(owner, attribute, replacement)
+    failures = (simulate(seed, **scenario).failure or "" for seed in range(60))
+    assert any(failure.startswith(complaints) for failure in failures)
+
+
+def test_a_seed_replays_exactly_in_another_process():
+    simulate(6)  # what ran before must not matter
+    trace = simulate(7).trace
+    replay = subprocess.run(
+        [sys.executable, "-m", "tools.simulate", "--seed", "7"],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"PYTHONHASHSEED": "12345"},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert replay.stdout == "\n".join([*trace, "passed", ""])
+    assert any("fault:" in line for line in trace) and len(trace) > 50
+
+
+def test_a_broadcast_to_eight_nodes_costs_about_one_copy():
+    cost = measure(8)  # in simulated time, which no busy machine can change
+    assert cost.copy_s < cost.broadcast_s < 1.25 * cost.copy_s
+    assert 1 <= cost.origin_copies < 1.1
