@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 import trio
+from msgspec.structs import asdict
 
 from ..errors import ClosedError
 from ..node import Node
@@ -83,7 +84,7 @@ class Feed:
                 statuses = await self._node._inspector.cluster(_LARGEST)
                 copies = [(status.name, copy) for status in statuses for copy in status.largest]
                 copies.sort(key=lambda row: (row[1].in_memory, row[1].size), reverse=True)
-                self._surveyed["largest"] = copies[:_LARGEST]
+                self._surveyed["largest"] = [(name, asdict(copy)) for name, copy in copies[:_LARGEST]]
                 now = trio.current_time()
                 self._survey_due = now + min(max(_REST_FACTOR * (now - started), INTERVAL_S), _LONGEST_REST_S)
 

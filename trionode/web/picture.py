@@ -4,6 +4,8 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from msgspec.structs import asdict
+
 from ..wire.status import NodeStatus, TransferStatus
 
 HISTORY_S = 120.0
@@ -130,5 +132,5 @@ def _node(status: NodeStatus, rates: Rates) -> dict[str, Any]:
         "sending": rates.from_memory + rates.from_disk,
         "receiving": rates.received,
         "queued": sum(peer.queued for peer in status.peers),
-        "tasks": status.tasks,
+        "tasks": asdict(status.tasks),
     }

@@ -10,8 +10,8 @@ const count = (number) => number.toLocaleString("en");
 
 function size(bytes) {
   let unit = 0;
-  for (; bytes >= 1000 && unit < UNITS.length - 1; unit++) bytes /= 1024;
-  return `${unit ? Number(bytes.toPrecision(3)) : Math.round(bytes)} ${UNITS[unit]}`;
+  for (; bytes >= 1023.5 && unit < UNITS.length - 1; unit++) bytes /= 1024;
+  return `${unit && bytes < 100 ? Number(bytes.toPrecision(3)) : Math.round(bytes)} ${UNITS[unit]}`;
 }
 
 const rate = (bytes) => `${size(bytes)}/s`;
@@ -93,7 +93,8 @@ function totals(picture, answering) {
   ];
 }
 
-function plot({ history, history_s: span }) {
+function plot({ history, history_s: longest }) {
+  const span = [longest / 4, longest / 2].find((seconds) => history[0][0] <= seconds) ?? longest;
   const { width, height } = $("plot").getBoundingClientRect();
   const [left, right, top, bottom] = [70, width - 2, 8, height - 20];
   const peak = Math.max(4096, ...history.map(([, memory, disk]) => memory + disk));
@@ -124,7 +125,7 @@ function transfer({ id, name, size: whole, legs }) {
     ["", "route", (leg) => [label(leg.source ?? "?"), quiet(" → "), label(leg.receiver)]],
     ["", "", (leg) => bar(leg.done / whole)],
     ["", "number", (leg) => `${Math.floor((100 * leg.done) / whole)}%`],
-    ["", "number", (leg) => unlessZero(leg.rate, rate)],
+    ["", "minor number", (leg) => unlessZero(leg.rate, rate)],
     ["", "number", (leg) => quiet(leg.rate ? `${duration((whole - leg.done) / leg.rate)} left` : "")],
   ];
   const heading = element("h3", "", label(name ?? id), element("small", "", size(whole)));
@@ -136,7 +137,7 @@ function nodes(picture) {
   const columns = [
     ["Node", "", (node) => [label(node.name), element("small", "", node.name === picture.here ? "this node" : "")]],
     ["State", "", (node) => element("span", `state ${node.state}`, node.state)],
-    ["Address", "quiet", (node) => label(node.address)],
+    ["Address", "minor quiet", (node) => label(node.address)],
     ["Memory", "wide", known((node) => gauge(node.memory, "memory"))],
     ["Disk", "wide", known((node) => gauge(node.disk, "disk"))],
     ["Copies", "number", known((node) => count(node.objects))],
@@ -171,7 +172,7 @@ function names(rows) {
   const columns = [
     ["Name", "", (info) => label(info.name)],
     ["Size", "number", (info) => size(info.size)],
-    ["Kind", "quiet", (info) => info.kind],
+    ["Kind", "minor quiet", (info) => info.kind],
     ["Holders", "wraps", (info) => few(info.holders) || element("span", "lost", "none reachable")],
   ];
   return table(columns, rows, "Nothing has a name yet.");
@@ -179,19 +180,20 @@ function names(rows) {
 
 function largest(rows) {
   const where = (copy) => [copy.in_memory && "memory", copy.on_disk && "disk"].filter(Boolean).join(" and ");
-  const keepers = (copy) =>
+  const who = (node, sessions) => few(sessions.map((session) => (session === "this node" ? node : session)));
+  const keepers = (node, copy) =>
     [
       !copy.kept && "cached",
       copy.names.length && (copy.names.length > 1 ? `${copy.names.length} names` : "its name"),
-      copy.refs.length && `refs: ${few(copy.refs)}`,
+      copy.refs.length && `refs: ${who(node, copy.refs)}`,
       copy.holds.length && `holds: ${few(copy.holds)}`,
-      copy.views.length && `views: ${few(copy.views)}`,
+      copy.views.length && `views: ${who(node, copy.views)}`,
     ].filter(Boolean).join("; ");
   const columns = [
     ["Object", "", ([, copy]) => label(copy.names[0] ?? copy.id)],
     ["Size", "number", ([, copy]) => size(copy.size)],
     ["Where", "", ([node, copy]) => [label(node), element("small", "", where(copy))]],
-    ["Kept by", "wraps quiet", ([, copy]) => keepers(copy)],
+    ["Kept by", "minor wraps quiet", ([node, copy]) => keepers(node, copy)],
   ];
   return table(columns, rows, "The stores are empty.");
 }
@@ -203,7 +205,8 @@ function draw(picture) {
   document.title = `${picture.here} · trionode`;
   show("here", quiet("seen from ", label(picture.here)));
   show("totals", ...totals(picture, answering));
-  show("plot", ...plot(picture));
+  window.onresize = () => show("plot", ...plot(picture));
+  window.onresize();
   show("transfers", ...(picture.transfers.length ? picture.transfers.map(transfer) : [empty("None under way.")]));
   show("nodes", nodes(picture));
   show("tasks", tasks(answering));
