@@ -11,6 +11,7 @@ from ..host.base import Host, reporter
 from ..mesh.mesh import for_each
 from ..net.link import OnProgress
 from ..store.copies import RunThread
+from ..store.pins import unpin_on_error
 from ..values import PathWriter
 from ..wire import client_messages as ask
 from ..wire.objects import Descriptor
@@ -18,6 +19,7 @@ from ..wire.objects import Descriptor
 _PIECE_BLOCKS = 4
 
 
+@unpin_on_error
 async def write_path(
     host: Host,
     id: bytes,

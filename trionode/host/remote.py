@@ -13,6 +13,7 @@ from ..net.stream import Stream
 from ..store.copies import Contents, RunThread, fill
 from ..store.filling import fill_memory
 from ..store.mapping import scratch, seal_view
+from ..store.pins import unpin_on_error
 from ..store.segment import Lease, Segment
 from ..store.visitor import visit
 from ..values import Payload
@@ -201,6 +202,7 @@ class RemoteHost(Host):
 
     # To the host.
 
+    @unpin_on_error
     async def put_large(self, payload: Payload, borrow: bool, progress: OnProgress | None) -> bytes:
         if payload.size > limits.OBJECT_BYTES:
             raise too_large(payload.size)

@@ -14,7 +14,7 @@ from .addresses import Address
 from .credentials import Credentials
 from .stream import Network, Stream
 
-_SECRET_CURE = (
+SECRET_CURE = (
     "run `trionode secret` on one machine, and give its output to `trionode secret --set` on the other"
 )
 
@@ -61,7 +61,7 @@ async def dial(
                 ) from None
             distrust, route = error, replace(route, through_proxy=False)
         except AuthenticationError as error:
-            raise AuthenticationError(f"cannot link to {address}: {error}; {_SECRET_CURE}") from None
+            raise AuthenticationError(f"cannot link to {address}: {error}; {SECRET_CURE}") from None
         except ProtocolError as error:
             raise ProtocolError(f"cannot link to {address}: {error}") from None
         except OSError as error:

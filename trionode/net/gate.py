@@ -11,12 +11,12 @@ from itertools import islice
 import trio
 
 from .. import limits
-from ..errors import TrionodeError
+from ..errors import AuthenticationError, TrionodeError
 from ..wire.handshake import Identity
 from .addresses import Address
 from .answering import PlainLinkError, answer
 from .credentials import Credentials
-from .dialling import dial
+from .dialling import SECRET_CURE, dial
 from .secret import Secret
 from .stream import Listener, Network, Stream
 
@@ -131,7 +131,8 @@ class Gate:
             logger.debug("dropped a connection from %s that did not authenticate in time", stream.remote_host)
         except TrionodeError as error:
             level = logging.DEBUG if isinstance(error, PlainLinkError) else logging.WARNING
-            self._warnings.log(f"refused a connection from {stream.remote_host}: {error}", level)
+            cure = f"; if it should join, {SECRET_CURE}" if isinstance(error, AuthenticationError) else ""
+            self._warnings.log(f"refused a connection from {stream.remote_host}: {error}{cure}", level)
         finally:
             self._pending.pop(scope, None)
         return None
