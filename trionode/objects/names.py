@@ -1,7 +1,7 @@
 """Changes names across the cluster, and applies the changes that others make."""
 
 import logging
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 import trio
 
@@ -27,6 +27,7 @@ def not_found(name: str) -> ObjectNotFoundError:
 class Naming:
     def __init__(self, mesh: Mesh, directory: Directory, holds: Holds) -> None:
         self.table = NameTable(mesh.me.member.incarnation)
+        self.on_replicated: Callable[[Record], None] = lambda record: None  # named, with copies above 1
         self._mesh, self._directory, self._holds = mesh, directory, holds
         self._store = directory.store
         self._durable = self._store.shelf.disk.durable
@@ -178,6 +179,8 @@ class Naming:
                 record.names += 1
                 if directory.name not in holders and (copy := self._store.copies.get(id)) and copy.kept:
                     unannounced.append(record)
+                if version.copies > 1:
+                    self.on_replicated(record)
                 if self._watchers and (lot := self._watchers.pop(label, None)):
                     lot.unpark_all()
             for version in old.versions:

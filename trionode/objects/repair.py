@@ -31,6 +31,13 @@ class Repair:
         self._due = trio.Event()
         mesh.on_down.append(self._schedule)
         mesh.on_linked.append(self._schedule)
+        naming.on_replicated = self._on_replicated
+
+    def _on_replicated(self, record: Record) -> None:
+        """A name may arrive after the pass that followed the loss of a holder."""
+        for peer in map(self._mesh.peers.get, record.holders):
+            if peer is not None and (peer.exited or peer.down):
+                self._schedule(peer)
 
     def _schedule(self, peer: Peer) -> None:
         self._due.set()

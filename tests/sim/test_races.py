@@ -1,0 +1,73 @@
+"""Orders of events that are too rare for a few seeds to meet, staged one by one."""
+
+from functools import wraps
+from random import Random
+
+import trio
+
+from tests.sim import runtime
+from tests.sim.machine import Life, Machine
+from tests.sim.network import Network
+from tests.sim.simulation import LIMITS
+
+
+def staged(story):
+    """Runs ``story`` with a network and three linked machines."""
+
+    async def main():
+        network, rng = Network(delay_s=0.001, rate=1e8, buffer_bytes=65536), Random(0)
+        machines = [Machine(network, index, rng, peers=[0], memory="1MiB") for index in range(3)]
+        async with trio.open_nursery() as nursery:
+            for machine in machines:
+                nursery.start_soon(Life(machine).run)
+                await machine.life.started.wait()
+            with trio.fail_after(60):
+                await story(nursery, network, machines)
+            nursery.cancel_scope.cancel()
+
+    @wraps(story, assigned=["__name__"])
+    def test():
+        logged = []
+        runtime.run(0, main, logged.append, LIMITS)
+        assert not [record.getMessage() for record in logged if record.exc_info]
+
+    del test.__wrapped__  # or pytest would take the story's parameters for fixtures
+    return test
+
+
+@staged
+async def test_a_node_may_restart_before_its_old_links_are_seen_to_be_dead(nursery, network, machines):
+    for pipe in network.pipes:
+        if pipe.route[0] == machines[2].host:
+            pipe.stalled_until = float("inf")
+    machines[2].life.crash(power_cut=True)
+    nursery.start_soon(Life(machines[2]).run)
+    await machines[2].life.started.wait()
+    assert machines[2].life.error is None
+    await machines[0].node.push(await machines[0].node.put(b"welcome back"), "n2")
+
+
+@staged
+async def test_a_release_right_behind_a_cancelled_delivery_frees_the_copy(nursery, network, machines):
+    sender, receiver = machines[0].node, machines[1].node
+    async with receiver.open_inbox("inbox"):
+        for pipe in network.pipes:
+            pipe.stalled_until = trio.current_time() + 1
+        ref = await sender.put(b"unwanted")
+        with trio.move_on_after(0.1):
+            await sender.push(ref, "n1", inbox="inbox")
+        ref.release()
+        await trio.sleep(2)
+    assert not machines[1].life.services.directory.records
+
+
+@staged
+async def test_copies_are_restored_for_a_name_that_arrives_after_the_loss(nursery, network, machines):
+    node, services = machines[0].node, machines[0].life.services
+    ref = await node.put(b"precious")
+    await node.push(ref, "n1")
+    machines[1].life.crash(power_cut=False)
+    await trio.sleep(3)
+    await services.naming.assign("late", services.directory.records[ref._key], replace=False, copies=2)
+    await trio.sleep(3)
+    assert ref._key in machines[2].life.services.store.copies
