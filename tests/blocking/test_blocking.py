@@ -12,6 +12,7 @@ import pytest
 
 import trionode
 from tests.store.support import is_pattern, pattern, wait_unused
+from tests.support.waiting import eventually_blocking
 from trionode import ClosedError, ConfigError, blocking
 
 
@@ -70,6 +71,15 @@ def test_closing_ends_a_call_in_another_thread(session):
         waiting = pool.submit(session.get, "never", wait=True)
         session.close()
         waiting.result()
+
+
+def test_closing_ends_a_push_with_a_bare_error():
+    with blocking.open_node() as a, blocking.open_node(peers=[a.address]) as b, ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(a.push, a.put(1), [a.name, b.name], inbox="never opened")
+        eventually_blocking(lambda: len(a._portal.session._services.pusher._lines) == 2)
+        a.close()
+        with pytest.raises(ClosedError):
+            waiting.result()
 
 
 def test_it_works_inside_asyncio(session):

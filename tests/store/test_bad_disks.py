@@ -56,10 +56,9 @@ def test_a_disk_that_really_fills_harms_nothing_and_recovers(spills, durable, si
 def test_a_data_directory_full_of_named_objects_can_still_delete_them(spills):
     def fill_up():
         mount_private(spills, 20 * MiB)
-        with blocking.open_node(disk="1GiB", data_dir=spills / "data") as node:
-            with pytest.raises(StoreFullError):
-                for count in range(10_000):
-                    node.put(pattern(count, 48 * KiB), name=str(count))
+        with blocking.open_node(disk="1GiB", data_dir=spills / "data") as node, pytest.raises(StoreFullError):
+            for count in range(10_000):
+                node.put(pattern(count, 48 * KiB), name=str(count))
         with blocking.open_node(disk="1GiB", data_dir=spills / "data") as node:
             assert len(node.ls()) == count > 10
             for number in range(count):

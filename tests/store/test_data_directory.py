@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -122,22 +123,22 @@ async def test_a_transfer_that_a_restart_cut_short_resumes(tmp_path, case):
 
 
 async def test_a_clean_exit_keeps_an_unfinished_transfer(tmp_path):
+    async def push_until_it_leaves(name):
+        with suppress(trionode.PushError):
+            await source.push("x", name)
+
     size = 16 * MiB
     async with trionode.open_node() as source, open_proxy(source.address, record=False) as proxy:
         await source.put(pattern(1, size), name="x")
         proxy.down.bytes_per_s = 4 * MiB
         async with trio.open_nursery() as nursery:
-
-            async def get_until_closed(node):
-                with pytest.raises(trionode.ClosedError):
-                    await node.get("x")
-
             async with trionode.open_node(peers=[str(proxy.address)], data_dir=tmp_path, memory=MiB) as node:
-                nursery.start_soon(get_until_closed, node)
+                nursery.start_soon(push_until_it_leaves, node.name)
                 fetcher = node._services.fetcher
                 await eventually(
                     lambda: any(it.target and it.target.copy.recorded for it in fetcher.arrivals.values())
                 )
+            nursery.cancel_scope.cancel()
         async with trionode.open_node(peers=[source.address], data_dir=tmp_path, memory=MiB) as node:
             assert is_pattern(await node.get("x"), 1, size)
             assert (await node.statistics()).bytes_received < size

@@ -140,9 +140,10 @@ class Portal:
                 outcome = await work(self.session)
             if failed := call.scope.cancelled_caught:
                 outcome = call.timed_out()
-        except trio.Cancelled:
-            raise
         except BaseException as error:
+            # The session is closing. Work that has a nursery reports that in a group.
+            if BaseExceptionGroup("", [error]).subgroup(trio.Cancelled):
+                raise
             outcome, failed = error, True
         del self._calls[call]
         call.end(outcome, failed=failed)

@@ -20,9 +20,10 @@ from .mapping import map_path
 # Deleting from the index takes room in its log, so objects may not use the last of a data directory's disk.
 _HEADROOM_BYTES = 16 * limits.MiB
 
-_SETTINGS = "PRAGMA locking_mode=EXCLUSIVE; PRAGMA page_size=16384; PRAGMA auto_vacuum=FULL; PRAGMA secure_delete=OFF;"
-_DURABLE = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA wal_autocheckpoint=256;"
-_TEMPORARY = "PRAGMA journal_mode=MEMORY; PRAGMA synchronous=OFF;"
+# Order matters: a log fixes the page size, and an exclusive connection never closes a journal file.
+_PAGES = "PRAGMA locking_mode=EXCLUSIVE; PRAGMA page_size=16384; PRAGMA auto_vacuum=FULL; PRAGMA secure_delete=OFF;"
+_DURABLE = f"{_PAGES} PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA wal_autocheckpoint=256;"
+_TEMPORARY = f"PRAGMA journal_mode=MEMORY; PRAGMA synchronous=OFF; {_PAGES}"
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS objects (id BLOB PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS small (id BLOB PRIMARY KEY, data BLOB NOT NULL);
@@ -96,7 +97,7 @@ class FolderDisk:
         os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
         connection = sqlite3.connect(path, check_same_thread=False)
         try:
-            connection.executescript(_SETTINGS + (_DURABLE if self.durable else _TEMPORARY) + _SCHEMA)
+            connection.executescript((_DURABLE if self.durable else _TEMPORARY) + _SCHEMA)
         except BaseException:
             connection.close()
             raise
