@@ -97,7 +97,8 @@ class Trial:
         killed = threading.Event()
 
         def write(names: list[str], rng: random.Random) -> int:
-            for acknowledged in itertools.count():
+            acknowledged = 0
+            while True:
                 name = rng.choice(names)
                 deleting = self._possible[name] != [None] and rng.random() < 0.25
                 value = None if deleting else (rng.getrandbits(60), rng.choice(_SIZES))
@@ -112,9 +113,9 @@ class Trial:
                         raise
                 # A client's answer comes from the victim. A peer may have finished without it.
                 if killed.is_set():
-                    break
+                    return acknowledged
                 self._possible[name] = [value]
-            return acknowledged
+                acknowledged += 1
 
         session: blocking.Session = (
             blocking.open_node(peers=[address], secret=self._secret)
