@@ -27,7 +27,7 @@ def bug(owner, attribute, *complaints, calls, faults=""):
     return register
 
 
-@bug(frames, "verify", "wrong bytes", calls="put_many", faults="flip")
+@bug(frames, "verify", "wrong bytes", calls="put_named crowd", faults="flip")
 def chunks_are_not_verified(real):
     return lambda header, body: header.kind == frames.CHUNK or real(header, body)
 
@@ -42,12 +42,12 @@ def holds_are_acknowledged_and_ignored(real):
     return lambda self, peer, message: real(self, peer, Locate(message.ids, False))
 
 
-@bug(Holds, "_on_have", "leak", calls="put_many", faults="flaky")
+@bug(Holds, "_on_have", "leak", calls="put broadcast release", faults="reset")
 def a_release_that_was_lost_is_not_repeated(real):
     return lambda self, peer, message: None
 
 
-@bug(Sender, "_on_unlinked", "leak", calls="put_many", faults="flaky")
+@bug(Sender, "_on_unlinked", "leak", calls="put broadcast release", faults="reset")
 def a_lost_link_leaves_its_sends_pinned(real):
     return lambda self, peer: self._customers.pop(peer)
 

@@ -27,8 +27,8 @@ class Held:
     data: bytes | None  # None if the ref is to a task that must fail
     sure: bool = True  # False if no holder could be reached when it was looked up
     task: bool = False
-    doomed: bool = False  # it, or a task before it, was cancelled or is meant to fail
-    inputs: tuple = ()
+    doomed: bool = False  # a task that was cancelled, or is meant to fail
+    inputs: tuple = ()  # a result's task, which has no ref of its own, or a task's arguments
     users: int = 0
 
 

@@ -303,14 +303,11 @@ class Workload:
                 self._sim.note(f"submit {refs} from {[held.ref for held in inputs]}")
                 doomed = not sizes or any(held.data is None for held in inputs)
                 results = [None] * (returns or 1) if doomed else step(*call, *(held.data for held in inputs))
-                siblings = [
-                    Held(life, session, ref, data, task=True, doomed=doomed, inputs=tuple(inputs))
+                task = Held(life, session, None, None, doomed=doomed, inputs=tuple(inputs))
+                known += [
+                    Held(life, session, ref, data, task=True, inputs=(task,))
                     for ref, data in zip(refs if returns else [refs], results, strict=True)
                 ]
-                for held in siblings[1:]:  # cancelling one cancels all
-                    held.inputs += (siblings[0],)
-                    siblings[0].inputs += (held,)
-                known += siblings
         for held in known[len(chosen) :]:
             if held is known[-1] or rng.random() < 0.4:
                 self._ledger.held += [held] * (not life.over)
@@ -321,17 +318,10 @@ class Workload:
 
     async def cancel_task(self, life, session):
         if mine := [held for held in self._ledger.held if held.session is session and held.task]:
-            mine[-1].doomed = True
+            mine[-1].inputs[0].doomed = True
             with self.using(mine[-1:]):
                 await session.cancel(mine[-1].ref)
 
 
 def is_doomed(held):
-    family = {held: None}
-    todo = [held]
-    while todo:
-        for other in todo.pop().inputs:
-            if other not in family:
-                family[other] = None
-                todo.append(other)
-    return any(other.doomed for other in family)
+    return held.doomed or any(map(is_doomed, held.inputs))

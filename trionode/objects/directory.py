@@ -21,7 +21,7 @@ class Record(Struct, gc=False, eq=False):
     holders: tuple[str, ...] = ()  # the peers believed to have a copy: a hint, never relied on
     held_at: tuple[str, ...] = ()  # the peers that have been told of our refs, and are owed a release
     confirmed: bool = False  # a holder has acknowledged them
-    damaged: bool = False  # our copy failed its checksum
+    damaged: bool = False  # our copy, or the last one anywhere, failed its checksum
 
 
 def adding(names: tuple[str, ...], name: str) -> tuple[str, ...]:

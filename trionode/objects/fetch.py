@@ -212,6 +212,7 @@ class Fetcher:
                 if peer.down or not arrival.damaged:
                     return PeerUnreachableError(f"cannot fetch {subject}: {why}")
         if arrival.damaged or record.damaged:
+            record.damaged = True  # its holder has dropped it, and will not say so twice
             return CorruptObjectError(
                 f"{subject} fails its checksum, and no node has a good copy: put it again"
             )
