@@ -87,7 +87,7 @@ async def test_a_transfer_stops_when_its_last_waiter_leaves():
 
 async def test_a_frozen_peer_holds_up_nobody_and_a_get_overtakes(nursery):
     async with (
-        proxied_pair() as (near, far, proxy),
+        proxied_pair() as (near, far, _proxy),
         node_process(name="frozen", peers=[str(near._local_address)]) as frozen,
     ):
         refs = await near.put_many(DATA[n : n + 4 * MiB] for n in range(10))
@@ -146,7 +146,7 @@ async def test_a_transfer_resumes_from_another_holder():
 
 
 async def test_a_slow_link_outlasts_every_time_out():
-    async with proxied_pair(peer_timeout=1.5) as (near, far, proxy):
+    async with proxied_pair(peer_timeout=1.5) as (near, _far, proxy):
         ref = await near.put(DATA[: MiB + MiB // 4])
         proxy.up.bytes_per_s = MiB / 2  # so even one chunk takes longer than peer_timeout
         await near.push(ref, "far")
@@ -208,7 +208,7 @@ async def test_gets_at_the_same_moment_form_a_chain():
 
 async def test_a_full_relay_is_passed_over_and_named():
     async with (
-        open_cluster(3, secret=os.environ["TRIONODE_SECRET"]) as (origin, *others),
+        open_cluster(3, secret=os.environ["TRIONODE_SECRET"]) as (origin, *_others),
         trionode.open_node(name="full", peers=[origin.address], memory="1MiB", disk=0),
     ):
         ref = await origin.put(DATA)
