@@ -70,7 +70,7 @@ class Node(Session):
         reading = Reading(store, keeper.on_damage)
         sender = Sender(mesh, store, reading, directory, fetcher.arriving, traffic)
         inboxes = Inboxes(mesh, directory, keeper)
-        pusher = Pusher(mesh, directory, keeper, inboxes)
+        pusher = Pusher(mesh, directory, holds, keeper, inboxes)
         owner = Owner(mesh, directory, holds, fetcher)
         # So that a task can connect to the node that it runs on.
         environment = {"TRIONODE_NODE": str(local), "TRIONODE_SECRET": settings.secret.reveal()}

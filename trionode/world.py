@@ -79,8 +79,12 @@ async def open_background() -> AsyncIterator[trio.Nursery]:
         if not raised:
             raise
     except BaseExceptionGroup as group:
-        crashes = group.split(trio.Cancelled)[1]
-        if crashes is not None or not raised:
+        crash: BaseException | None = group.split(trio.Cancelled)[1]
+        while isinstance(crash, BaseExceptionGroup) and len(crash.exceptions) == 1:
+            crash = crash.exceptions[0]
+        if crash is not None:
+            raised[:] = [crash]  # most likely Ctrl-C, which lands in whichever task is running
+        elif not raised:
             raise
     if raised:
         raise raised.pop()

@@ -6,6 +6,7 @@ import pytest
 import trio
 import trio.testing
 
+import trionode
 from tests.support import MiB
 from tests.support.clusters import random_bytes
 from tests.support.sessions import ASYNC_KINDS
@@ -110,3 +111,13 @@ async def test_every_call_is_a_checkpoint(session):
     ]:
         with trio.testing.assert_checkpoints():
             await call()
+
+
+async def test_ctrl_c_in_one_of_the_nodes_own_tasks_comes_out_bare():
+    def interrupt():
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        async with trionode.open_node(peer_timeout=0.1) as node:
+            node._services.mesh.on_tick.append(interrupt)
+            await trio.sleep_forever()

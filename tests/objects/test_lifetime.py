@@ -196,3 +196,13 @@ async def test_an_inbox_gets_each_object_once_across_cut_links(nursery):
             assert await far.get(await anext(refs)) == n
         assert proxy.connections > 3
         nursery.cancel_scope.cancel()
+
+
+async def test_a_name_given_by_a_node_with_a_data_directory_is_on_a_disk(tmp_path):
+    async with (
+        trionode.open_node() as volatile,
+        trionode.open_node(peers=[volatile.address], data_dir=tmp_path) as node,
+    ):
+        await node.publish(await volatile.put(bytes(MiB)), "made elsewhere")
+    async with trionode.open_node(data_dir=tmp_path) as node:
+        assert await node.get("made elsewhere") == bytes(MiB)

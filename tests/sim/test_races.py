@@ -71,3 +71,23 @@ async def test_copies_are_restored_for_a_name_that_arrives_after_the_loss(nurser
     await services.naming.assign("late", services.directory.records[ref._key], replace=False, copies=2)
     await trio.sleep(3)
     assert ref._key in machines[2].life.services.store.copies
+
+
+@staged
+async def test_a_holder_that_was_cut_off_hears_of_a_name_before_it_frees(nursery, network, machines):
+    holder, publisher, witness = machines
+    await holder.node.put(b"precious", name="old")
+    ref = await publisher.node.lookup("old")
+    await holder.node.delete("old")
+    to_publisher, to_witness = (
+        [(holder.host, other.host), (other.host, holder.host)] for other in (publisher, witness)
+    )
+    network.block(to_publisher + to_witness)
+    await trio.sleep(31)
+    await publisher.node.publish(ref, "new")
+    publisher.life.crash(power_cut=False)
+    network.unblock(to_publisher)
+    while not holder.life.services.mesh.peers["n1"].exited:
+        await trio.sleep(0.1)
+    network.unblock(to_witness)
+    assert await holder.node.get("new", wait=True) == b"precious"

@@ -182,6 +182,8 @@ class Account:
                     records[0], wanted, durable=name is not None, progress=progress
                 )
             if name is not None:
+                if s.mesh.me.member.durable:
+                    await s.pusher.bring_to_a_disk(records[0])
                 await s.naming.assign(name, records[0], replace=message.replace, copies=copies)
 
         await self.resolver.using([message.id], publish)

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 
 import trio
 
+from .. import limits
 from ..mesh.mesh import Mesh, for_each
 from ..mesh.peer import Peer
 from ..wire.objects import pages
@@ -165,7 +166,23 @@ class Holds:
             self._release(peer, filter(None, map(self._records.get, message.ids)))
 
     def _end_holds(self, peer: Peer) -> None:
-        self._release(peer, [record for record in self._records.values() if peer.name in record.holds])
+        records = [record for record in self._records.values() if peer.name in record.holds]
+        if records and self._out_of_step():
+            self._directory.pin(records)
+            self._mesh.nursery.start_soon(self._unpin_in_step, records)
+        self._release(peer, records)
+
+    def _out_of_step(self) -> list[Peer]:
+        return [
+            peer for peer in self._mesh.peers.values() if not (peer.exited or (peer.usable and peer.synced))
+        ]
+
+    async def _unpin_in_step(self, records: list[Record]) -> None:
+        """If it was we who were cut off, another node may know of a name that the peer gave these."""
+        with trio.move_on_after(limits.REDIAL_MAX_S + limits.DIAL_TIMEOUT_S + self._mesh.timing.suspect_s):
+            while behind := self._out_of_step():
+                await behind[0].wait_changed()
+        self._directory.unpin(records)
 
     def _release(self, peer: Peer, records: Iterable[Record]) -> None:
         only = (peer.name,)

@@ -19,6 +19,7 @@ from ..wire.messages import Ok
 from ..wire.objects import pages
 from ..wire.peer_messages import Deliver, Keep
 from .directory import Directory, Record, adding
+from .holds import Holds
 from .inboxes import Inboxes
 from .keeping import Keeper
 
@@ -34,8 +35,10 @@ class _Line:
 
 
 class Pusher:
-    def __init__(self, mesh: Mesh, directory: Directory, keeper: Keeper, inboxes: Inboxes) -> None:
-        self._mesh, self._directory = mesh, directory
+    def __init__(
+        self, mesh: Mesh, directory: Directory, holds: Holds, keeper: Keeper, inboxes: Inboxes
+    ) -> None:
+        self._mesh, self._directory, self._holds = mesh, directory, holds
         self._keeper, self._inboxes = keeper, inboxes
         self._numbers = itertools.count(1)
         self._serial = 0
@@ -129,6 +132,16 @@ class Pusher:
             if not self._queued[name]:
                 del self._queued[name]
             self._room.unpark_all()
+
+    async def bring_to_a_disk(self, record: Record) -> None:
+        """Keep an object here, unless a holder with a data directory does. Ours has one."""
+        here = self._directory.store.copies.get(record.descriptor.id)
+        if here is None or not here.kept:
+            durable = [
+                peer for peer in self._mesh.alive() if peer.member.durable and peer.name in record.holders
+            ]
+            if not await self._holds.survey([record], durable):
+                await self._send(self._mesh.me, [record], None, True, None, _Tally(self._mesh.name, [], None))
 
     async def replicate(
         self, record: Record, copies: int | None, *, durable: bool, progress: OnProgress | None = None
