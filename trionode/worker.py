@@ -135,6 +135,7 @@ def main() -> None:
 
     os.register_at_fork(after_in_child=drop_sockets)
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # even if the node was started ignoring it
     values.prefer_by_value()
     worker = _Worker(_Channel(sockets[0]), sockets[1], Segment(size, segment_fd, ""))
     threading.Thread(target=worker.listen_for_recalls, name="trionode recalls", daemon=True).start()
