@@ -73,7 +73,12 @@ class Ledger:
 
     def on_exit(self, life, handed_over=()):
         sim = self._sim
-        can_hand_over = sim.only_drains and any(not it.services.mesh.draining for it in sim.lives())
+        # A node that started while all its seeds were down cannot know of the others.
+        known = {peer.member.incarnation for peer in life.services.mesh.peers.values()}
+        meshes = [other.services.mesh for other in sim.lives()]
+        can_hand_over = sim.only_drains and any(
+            not mesh.draining and mesh.me.member.incarnation in known for mesh in meshes
+        )
         for id, copy in life.services.store.copies.items():
             if copy.kept and self.keepers(id) == [life]:
                 named = life.services.directory.records[id].names
