@@ -25,6 +25,7 @@ import trio
 
 import trionode
 from tools import netns
+from trionode.wire.client_messages import AskCluster, Cluster
 
 NODES = 5
 NAMES = 12  # of each writer
@@ -86,6 +87,7 @@ class Soak:
         self.peers = ",".join(machine.address for machine in self.machines)
         self.counts = Counter()
         self.samples = []
+        self.left = []
         self.running = True
 
     def any_name(self):
@@ -178,8 +180,17 @@ class Soak:
                 return len(views) == 1 and sum(alive) == NODES * (NODES - 1)
 
             async def emptied():
-                counts = [await client.statistics() for client in clients]
-                return not any(count.objects or count.memory_used or count.disk_used for count in counts)
+                """All but the files of transfers that a kill cut short, which wait ten minutes to resume."""
+                nodes = (await clients[0]._ask(AskCluster(largest=5), Cluster)).nodes
+                self.left = [
+                    (node.name, node.statistics, node.largest)
+                    for node in nodes
+                    if node.statistics.objects
+                    or node.statistics.memory_used
+                    or node.statistics.disk_used != node.unfinished_bytes
+                ]
+                self.counts["bytes waiting to resume"] = sum(node.unfinished_bytes for node in nodes)
+                return len(nodes) == NODES and not self.left
 
             await self.settle(agreed)
             found = {row.name: check(await clients[0].get(row.name)) for row in await clients[0].ls()}
@@ -212,12 +223,14 @@ class Soak:
                     )  # each name has one writer
                     nursery.start_soon(self.work, machine, [self.get, self.push, self.task])
                 await self.disturb(seconds)
-            await self.audit()
             self.check_flat()
+            await self.audit()
         finally:
             for machine in self.machines:
                 machine.process.kill()
                 machine.process.wait()
+            for left in self.left:
+                print("never freed:", *left)
             print(*(f"{what}: {count}" for what, count in sorted(self.counts.items())), sep="\n")
 
 

@@ -196,3 +196,14 @@ async def test_a_call_that_outlives_its_session_is_ended(kind, nursery):
         await session.statistics()
         await trio.testing.wait_all_tasks_blocked()
     await eventually(lambda: errors)
+
+
+async def test_an_error_that_is_kept_does_not_keep_the_object_that_it_named(session, there):
+    await there.put([1], name="n")
+    with pytest.raises(trionode.PushError) as pushing:
+        await session.push("n", "nobody")
+    with pytest.raises(TypeError) as reading:
+        await session.read("n")
+    await there.delete("n")
+    await wait_empty(there)
+    del pushing, reading

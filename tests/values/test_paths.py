@@ -207,3 +207,20 @@ def test_a_listing_cannot_reach_outside_or_contradict_itself(tmp_path, path):
 def test_other_kinds_cannot_be_written(tmp_path):
     with pytest.raises(TypeError, match="array"):
         PathWriter("array", b"", 0, tmp_path / "out", replace=False)
+
+
+@pytest.mark.parametrize("piece", [7, 5000, 1 << 20])
+def test_many_small_files_arrive_whatever_the_pieces(tmp_path, piece):
+    files = {f"{n % 3}/{n}": bytes([n % 256]) * (n % 40) for n in range(500)}
+    for name, data in files.items():
+        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "in" / name).write_bytes(data)
+    (tmp_path / "in/2/z/empty").mkdir(parents=True)
+    payload = open_path(tmp_path / "in")
+    payload.read_into(0, data := memoryview(bytearray(payload.size)))
+    writer = PathWriter(payload.kind, payload.meta, payload.size, tmp_path / "out", replace=False)
+    for start in range(0, len(data), piece):
+        writer.write(data[start : start + piece])
+    writer.commit()
+    assert {name: (tmp_path / "out" / name).read_bytes() for name in files} == files
+    assert (tmp_path / "out/2/z/empty").is_dir()

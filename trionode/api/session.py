@@ -79,8 +79,23 @@ class Session:
             for ref in refs
         ]
 
-    async def _ref(self, obj: Obj) -> Ref[Any]:
-        return await self.lookup(obj) if isinstance(obj, str) else obj
+    @asynccontextmanager
+    async def _holding(self, objs: Sequence[Obj]) -> AsyncIterator[list[bytes]]:
+        """Their ids. A name is looked up for the length of the block, and no traceback prolongs that."""
+        looked_up: dict[str, Ref[Any]] = {}
+        keys: list[bytes] = []
+        try:
+            for page in pages(objs):
+                for obj in page:
+                    if isinstance(obj, str) and obj not in looked_up:
+                        looked_up[obj] = await self.lookup(obj)
+                keys += await self._keys([looked_up[obj] if isinstance(obj, str) else obj for obj in page])
+                if len(page) == limits.PAGE_ITEMS:
+                    await trio.lowlevel.checkpoint()
+            yield keys
+        finally:
+            for ref in looked_up.values():
+                ref.release()
 
     # Putting.
 
@@ -272,11 +287,10 @@ class Session:
         self, obj: Obj, path: PathLike, *, replace: bool = False, progress: ProgressCallback | None = None
     ) -> None:
         """Write bytes, a file or a folder to exactly ``path``, all or nothing."""
-        ref = await self._ref(obj)
-        key = await self._key(ref)
-        found = (await self._ask(ask.Resolve(key), ask.Resolved)).descriptor
-        with Reporting(progress) as report:
-            await write_path(self._host, key, found, path, replace, self._run_thread, report)
+        async with self._holding([obj]) as (key,):
+            found = (await self._ask(ask.Resolve(key), ask.Resolved)).descriptor
+            with Reporting(progress) as report:
+                await write_path(self._host, key, found, path, replace, self._run_thread, report)
 
     async def read(
         self,
@@ -289,16 +303,17 @@ class Session:
         """Part of a ``bytes`` or file object, cut short at its end. Only the blocks that it touches move."""
         offset = check_count(offset, "offset", 0)
         length = limits.OBJECT_BYTES if length is None else check_count(length, "length", 0)
-        ref = await self._ref(obj)
-        key = await self._key(ref)
-        found = (await self._ask(ask.Resolve(key), ask.Resolved)).descriptor
-        if found.kind not in ("bytes", "file"):
-            raise TypeError(f"read takes bytes or a file, and this object's kind is {found.kind!r}: use get")
-        length = max(0, min(length, found.size - offset))
-        with Reporting(progress) as report:
-            data = await self._host.read(key, offset, length) if length else memoryview(b"")
-            if report is not None:
-                report(self._host.name, length, length)
+        async with self._holding([obj]) as (key,):
+            found = (await self._ask(ask.Resolve(key), ask.Resolved)).descriptor
+            if found.kind not in ("bytes", "file"):
+                raise TypeError(
+                    f"read takes bytes or a file, and this object's kind is {found.kind!r}: use get"
+                )
+            length = max(0, min(length, found.size - offset))
+            with Reporting(progress) as report:
+                data = await self._host.read(key, offset, length) if length else memoryview(b"")
+                if report is not None:
+                    report(self._host.name, length, length)
         return data
 
     # Pushing.
@@ -334,15 +349,10 @@ class Session:
             if isinstance(objs, Ref | str)
             else _many(objs, "expected a Ref, a name, or a list of them")
         )
-        refs, keys = list[Ref[Any]](), list[bytes]()
-        for page in pages(list(many)):
-            refs += (part := [await self.lookup(obj) if isinstance(obj, str) else obj for obj in page])
-            keys += await self._keys(part)
-            if len(page) == limits.PAGE_ITEMS:
-                await trio.lowlevel.checkpoint()
-        with Reporting(progress) as report:
-            for ids in pages(keys, _PUSH_ITEMS) if keys else [keys]:
-                await self._ask(ask.Push(list(ids), to, inbox), Ok, report)
+        async with self._holding(held := list(many)) as keys:
+            with Reporting(progress) as report:
+                for ids in pages(keys, _PUSH_ITEMS) if held else [keys]:
+                    await self._ask(ask.Push(list(ids), to, inbox), Ok, report)
 
     @asynccontextmanager
     async def open_inbox(self, inbox: str, *, buffer: int = 16) -> AsyncIterator[AsyncIterator[Ref[Any]]]:
@@ -358,8 +368,9 @@ class Session:
 
     async def publish(self, ref: Ref[Any], name: str, *, replace: bool = False) -> None:
         """Give an object a name, which keeps it alive. Every responsive node sees it before this returns."""
-        name, ref = check_name(name), await self._ref(ref)
-        await self._ask(ask.Publish(await self._key(ref), name, bool(replace), 1), Ok)
+        name = check_name(name)
+        async with self._holding([ref]) as (key,):
+            await self._ask(ask.Publish(key, name, bool(replace), 1), Ok)
 
     async def lookup(self, name: str, *, wait: bool = False) -> Ref[Any]:
         """A ref to what has this name now. It stays readable when the name moves on."""

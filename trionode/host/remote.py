@@ -107,6 +107,8 @@ class RemoteHost(Host):
 
     async def call(self, message: Message, expect: type[M], progress: OnProgress | None = None) -> M:
         await self._begin()
+        if isinstance(message, ask.PutSmall):
+            self.link.stay_awake()
         token = 0
         if progress is not None:
             token = message.progress = self.link.new_token()  # type: ignore[attr-defined]

@@ -113,6 +113,8 @@ class _Guest:
             case ask.Drop(_, handles):
                 for handle in handles:
                     self._end_upload(handle)
+            case ask.PutSmall():
+                self.link.stay_awake()
             case ask.Begin():
                 return self._begin(message)
             case ask.AskCredit():

@@ -82,6 +82,7 @@ class Inspector:
             fetching=len(s.fetcher.arrivals),
             peers=tuple(self._peer(peer) for _, peer in sorted(s.mesh.peers.items())),
             transfers=transfers,
+            unfinished_bytes=sum(copy.descriptor.size for copy, _ in s.store.unfinished.values()),
             largest=tuple(explained),
             tasks=TaskStatus(
                 s.mesh.me.member.workers, running, waiting, graph.pending, graph.done, graph.failed

@@ -13,6 +13,7 @@ from ..wire import frames
 from ..wire.messages import ONE_WAY, Advanced, Cancel, Dialect, Failure, Message, Ok, encode
 from .reader import FrameReader, Sink
 from .stream import Stream
+from .vigil import Vigil
 
 log = logging.getLogger("trionode")
 
@@ -72,6 +73,7 @@ class Link:
         self._chunks_in, self._chunks_out = trio.open_memory_channel[Chunk](1)
         self._writing = False
         self._corked = False
+        self._vigil = Vigil()
         self._work = trio.lowlevel.ParkingLot()
         self._drained = trio.lowlevel.ParkingLot()
 
@@ -216,6 +218,11 @@ class Link:
         corked, self._corked = self._corked, True
         self.send(message)
         self._corked = corked
+
+    def stay_awake(self) -> None:
+        """A caller waits for a small round trip on this link."""
+        if not self.closed:
+            self._vigil.keep(self._nursery)
 
     def send_express(self, token: int, data: bytes) -> None:
         """Queue a small chunk as if it were a control message."""

@@ -1,6 +1,6 @@
 """Room for a large object whose bytes are still arriving."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import trio
 
@@ -14,6 +14,7 @@ from .pins import unpin_on_error
 from .shelf import Shelf
 
 _WARM_BLOCKS = 16  # pages are made this far at a time, ahead of the receiver
+_WARMERS = 2  # under a hypervisor, one thread makes pages more slowly than a link fills them
 _WRITE_BLOCKS = 8  # the most in one trip to a thread
 _CHECKPOINT_S = 0.25  # between syncs of an unfinished file, which is what a restart can lose
 
@@ -130,17 +131,22 @@ class Draft:
         with self._scope:
             async with trio.open_nursery() as nursery:
                 if self.copy.extent is not None and self.limit < self.size:
-                    nursery.start_soon(self._warm)
+                    starts = iter(range(self.limit, self.size, _WARM_BLOCKS * limits.BLOCK_BYTES))
+                    warmed: set[int] = set()
+                    for _ in range(_WARMERS):
+                        nursery.start_soon(self._warm, starts, warmed)
                 if self.copy.file is not None:
                     nursery.start_soon(self._write)
                     if resumable:
                         nursery.start_soon(self._checkpoint)
 
-    async def _warm(self) -> None:
-        while self.limit < self.size and (extent := self.copy.extent):
-            stop = min(self.size, self.limit + _WARM_BLOCKS * limits.BLOCK_BYTES)
-            await self._shelf.run_thread(extent.warm, self.limit, stop)
-            self.limit = stop
+    async def _warm(self, starts: Iterator[int], warmed: set[int]) -> None:
+        step = _WARM_BLOCKS * limits.BLOCK_BYTES
+        while (extent := self.copy.extent) and (start := next(starts, None)) is not None:
+            await self._shelf.run_thread(extent.warm, start, start + step)
+            warmed.add(start)
+            while self.limit in warmed:
+                self.limit = min(self.size, self.limit + step)
             self._announce()
 
     async def _write(self) -> None:

@@ -11,6 +11,7 @@ from .mapping import Mapping
 
 _INLINE_BLOCKS = 1  # copying this much takes less time than waking a thread
 _SLICE_BLOCKS = 32  # a few milliseconds: how often progress is told and cancellation noticed
+_WARM_SLICE_BLOCKS = 256  # the same where no pages need making, since each trip to a thread idles a core
 
 
 async def fill_memory(
@@ -21,10 +22,12 @@ async def fill_memory(
     progress: Callable[[int], None],
 ) -> list[int]:
     """Fill ``target`` and return its blocks' checksums. ``cold`` says where it is, if it needs pages."""
-    block = limits.BLOCK_BYTES
+    block, step = limits.BLOCK_BYTES, _SLICE_BLOCKS
+    if cold is None and payload.random_access:
+        step = max(step, min(_WARM_SLICE_BLOCKS, len(target) // block // 4))
 
     def fill_slice(start: int) -> list[int]:
-        part = target[start : start + _SLICE_BLOCKS * block]
+        part = target[start : start + step * block]
         if cold is not None:
             cold[0].warm(cold[1] + start, len(part))
         return fill(part, payload, start)
@@ -34,7 +37,7 @@ async def fill_memory(
         progress(len(target))
         return sums
 
-    starts = range(0, len(target), _SLICE_BLOCKS * block)
+    starts = range(0, len(target), step * block)
     todo = iter(starts)
     slices: dict[int, list[int]] = {}
     failures: list[Exception] = []

@@ -86,6 +86,8 @@ class SmallPull(OpenPull):
     ) -> None:
         self._size, self._on_end = size, on_end
         self.link.send(PullSmall(self.token, ids, urgent))
+        if urgent:
+            self.link.stay_awake()
 
     def place(self, offset: int, length: int) -> memoryview:
         if offset or length != self._size:

@@ -116,6 +116,7 @@ class Sender:
         if in_memory and pull.urgent and size < limits.SMALL_BYTES:
             # Too small to delay anything, so a waiting get overtakes even the chunk in the channel.
             customer.link.send_express(pull.token, b"".join(parts))
+            customer.link.stay_awake()
             customer.traffic.sent_from_memory += size
             return self.scheduler.count_express()
         send = SmallSend(pull, size, customer.traffic, partial(self._end, customer))

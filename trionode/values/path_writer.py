@@ -5,6 +5,7 @@ import os
 import shutil
 import stat
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from .layout import corrupt
 
 # O_EXCL never follows a link, and no entry makes one, so nothing lands outside the hidden name.
 _FLAGS = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+_THREADED_FILES = 64
 
 
 class PathWriter:
@@ -68,12 +70,16 @@ class PathWriter:
             if self._listing_left:
                 view = self._take_listing(view)
             while view:
+                if not self._file_left:
+                    view = self._write_whole_files(view)
+                    self._open_next()
+                    continue
                 assert self._descriptor is not None  # the sizes in the listing add up
                 count = os.write(self._descriptor, view[: self._file_left])
                 view = view[count:]
                 self._file_left -= count
                 if not self._file_left:
-                    self._open_next()
+                    self._close_file()
         except BaseException as error:
             self._fail(error)
             raise
@@ -83,6 +89,7 @@ class PathWriter:
         try:
             if self._payload_left:
                 raise corrupt(f"the last {self._payload_left} bytes are missing")
+            self._open_next()  # the empty files and directories that come last
             self._check_destination()
             if self._replace:
                 self._move_over()
@@ -144,20 +151,39 @@ class PathWriter:
             self._open_next()
         return view[len(piece) :]
 
+    def _write_whole_files(self, view: memoryview) -> memoryview:
+        """Creating a file takes far longer than filling a small one, and two threads nearly halve that."""
+        files = []
+        while self._entries and self._entries[0][2] <= len(view):
+            path, entry_type, size = self._entries.popleft()
+            if entry_type == listing.DIRECTORY:
+                os.mkdir(path)
+            else:
+                files.append((path, entry_type, view[:size]))
+                view = view[size:]
+        if len(files) < _THREADED_FILES:
+            _write_files(files)
+            return view
+        with ThreadPoolExecutor(1) as helper:
+            other_half = helper.submit(_write_files, files[len(files) // 2 :])
+            _write_files(files[: len(files) // 2])
+            other_half.result()
+        return view
+
     def _close_file(self) -> None:
         descriptor, self._descriptor = self._descriptor, None
         if descriptor is not None:
             os.close(descriptor)
 
     def _open_next(self) -> None:
-        """Create entries up to the next one that has contents. The system applies the umask."""
+        """Create entries up to the next one that has contents."""
         self._close_file()
         while self._entries:
             path, entry_type, self._file_left = self._entries.popleft()
             if entry_type == listing.DIRECTORY:
                 os.mkdir(path)
                 continue
-            self._descriptor = os.open(path, _FLAGS, 0o777 if entry_type == listing.EXECUTABLE else 0o666)
+            self._descriptor = _create(path, entry_type)
             if self._file_left:
                 return
             self._close_file()
@@ -185,6 +211,20 @@ class PathWriter:
             os.rename(old, self._path)
             raise
         _remove(old)
+
+
+def _create(path: bytes, entry_type: int) -> int:
+    return os.open(path, _FLAGS, 0o777 if entry_type == listing.EXECUTABLE else 0o666)  # less the umask
+
+
+def _write_files(files: list[tuple[bytes, int, memoryview]]) -> None:
+    for path, entry_type, data in files:
+        descriptor = _create(path, entry_type)
+        try:
+            while data:
+                data = data[os.write(descriptor, data) :]
+        finally:
+            os.close(descriptor)
 
 
 def _is_directory(path: Path) -> bool:

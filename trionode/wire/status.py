@@ -66,3 +66,4 @@ class NodeStatus(Fields, frozen=True):
     transfers: tuple[TransferStatus, ...]
     largest: tuple[CopyStatus, ...]
     tasks: TaskStatus
+    unfinished_bytes: int = 0  # of the disk, kept for transfers that a restart cut short
