@@ -24,6 +24,8 @@ _HEADROOM_BYTES = 16 * limits.MiB
 _PAGES = "PRAGMA locking_mode=EXCLUSIVE; PRAGMA page_size=16384; PRAGMA auto_vacuum=FULL; PRAGMA secure_delete=OFF;"
 _DURABLE = f"{_PAGES} PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA wal_autocheckpoint=256;"
 _TEMPORARY = f"PRAGMA journal_mode=MEMORY; PRAGMA synchronous=OFF; {_PAGES}"
+_CAN_ADVISE = hasattr(os, "posix_fadvise")
+
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS objects (id BLOB PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS small (id BLOB PRIMARY KEY, data BLOB NOT NULL);
@@ -148,10 +150,12 @@ class FolderDisk:
 
     def write(self, file: int, offset: int, blocks: Sequence[bytes | memoryview]) -> None:
         self._check_room(sum(map(len, blocks)))
-        write_blocks(self.path(file), offset, blocks)
+        write_blocks(self.path(file), offset, blocks, start_flushing=self.durable)
 
     def read_into(self, file: int, offset: int, target: memoryview) -> int:
         with open(self.path(file), "rb") as source:
+            if _CAN_ADVISE:  # the kernel's read-ahead starts afresh with each opening
+                os.posix_fadvise(source.fileno(), 0, 0, os.POSIX_FADV_SEQUENTIAL)
             source.seek(offset)
             return source.readinto(target)
 
@@ -174,7 +178,13 @@ class FolderDisk:
             self._folder.close()
 
 
-def write_blocks(path: str, offset: int, blocks: Sequence[bytes | memoryview]) -> None:
+def write_blocks(
+    path: str, offset: int, blocks: Sequence[bytes | memoryview], *, start_flushing: bool = False
+) -> None:
     with open(os.open(path, os.O_CREAT | os.O_WRONLY | getattr(os, "O_BINARY", 0), 0o600), "wb") as file:
         file.seek(offset)
         file.writelines(blocks)
+        if start_flushing and _CAN_ADVISE:
+            # Dirty pages are not dropped, only sent on their way, which leaves little for the sync.
+            file.flush()
+            os.posix_fadvise(file.fileno(), offset, file.tell() - offset, os.POSIX_FADV_DONTNEED)
