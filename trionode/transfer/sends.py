@@ -18,7 +18,7 @@ from ..wire.frames import checksum
 from ..wire.peer_messages import Pull, PullSmall
 from .scheduler import State
 
-_READ_AHEAD_BLOCKS = 4
+_READ_AHEAD_BLOCKS = 2
 
 
 @dataclass
