@@ -159,9 +159,8 @@ class Machine:
     def keep(self, node: blocking.Node, running: Running, signals: list[int]) -> None:
         """In the node's process: wait until it is no longer wanted, and close it."""
         while True:
-            with (
-                self._locked()
-            ):  # held to the end, so that a newcomer starts its node after this one has gone
+            # The lock is held to the end, so that a newcomer starts its node after this one has gone.
+            with self._locked():
                 recorded = self._recorded() == running  # not so if the worker that started it died at once
                 if signals or not recorded or not self._is_wanted():
                     if signal.SIGINT not in signals and any(peer.alive for peer in node.peers()):

@@ -5,7 +5,9 @@ try:
 except ModuleNotFoundError as error:
     if error.name != "apache_beam":
         raise
-    raise ImportError("the Beam runner needs Apache Beam: pip install 'trionode[beam]'") from None
+    raise ImportError(
+        "trionode.integrations.beam needs the beam extra: run `pip install '.[beam]'` in a clone of trionode"
+    ) from None
 
 from .runner import TrionodeRunner
 

@@ -4,6 +4,7 @@ A block is a list of encoded rows, or a map from an encoded key to a list of enc
 shuffle encodes each row once and decodes it once. Equal rows in equal order give equal blocks.
 """
 
+import abc
 import pickle
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -102,8 +103,8 @@ class Read(DataInputOperation):  # type: ignore[misc]
             values.clear()
 
 
-class Write(RunnerIOOperation):  # type: ignore[misc]
-    """A subclass for each route has ``process``, which is called for each row, and so does little."""
+class Write(RunnerIOOperation, abc.ABC):  # type: ignore[misc]
+    """Gathers a bundle's rows for one edge. Each route has a subclass."""
 
     def __init__(self, factory: Any, name: str, edge: Edge) -> None:
         coder = factory.get_windowed_coder(edge.pcollection)
@@ -120,8 +121,13 @@ class Write(RunnerIOOperation):  # type: ignore[misc]
         parts.reverse()
         return [_pack(parts.pop()) for _ in range(width)]  # each part is freed as it is packed
 
+    @abc.abstractmethod
+    def process(self, row: Any) -> None:
+        """Called for each row, so it does little."""
+
+    @abc.abstractmethod
     def _split(self, width: int, bundle: int) -> list[Any]:
-        raise NotImplementedError
+        """The rows or groups of each of ``width`` blocks."""
 
 
 class _WriteRows(Write):
