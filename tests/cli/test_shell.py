@@ -11,9 +11,7 @@ from hypothesis import strategies as st
 
 from tests.cli.support import cli, enter, finish, prompt, refusal, slow_link, terminal
 from tests.support import MiB
-from trionode.cli.picture import _relay_order
 from trionode.cli.words import escape, split
-from trionode.wire.status import TransferStatus
 
 SCRIPT = """# it's a comment
 put "my file.txt" --name café#1   # and so is this
@@ -138,12 +136,3 @@ async def test_a_transfer_shows_in_a_bar_and_in_top():
     async with slow_link() as (near, _, _):
         await near.put(bytes(256 * MiB), name="[b]x")
         await trio.to_thread.run_sync(look, near.address)
-
-
-@pytest.mark.parametrize(
-    ("sources", "order"),
-    [({"b": "d", "c": "a", "d": "c"}, "cdb"), ({"b": "c", "c": "b", "d": None}, "dbc")],
-)
-def test_receivers_are_listed_in_relay_order(sources, order):
-    receivers = {node: TransferStatus("id", None, source, 0, 1) for node, source in sources.items()}
-    assert "".join(_relay_order(receivers)) == order

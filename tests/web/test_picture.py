@@ -4,7 +4,8 @@ import pytest
 from msgspec.structs import replace as with_fields
 
 from trionode.testing import open_cluster
-from trionode.web.picture import HISTORY_S, Painter, relay_order
+from trionode.web.cluster import relay_order
+from trionode.web.picture import HISTORY_S, Painter
 
 
 @pytest.mark.parametrize(

@@ -1,22 +1,17 @@
-"""What commands have in common: async callbacks, and the types of their arguments."""
+"""Commands with async callbacks, and a group of them that suggests one after a typo."""
 
 import difflib
 import functools
 import inspect
-import os
 import re
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import click
 import trio
 
-from ..api.checks import check_name, parse_size
-from ..errors import TrionodeError
-from ..net.addresses import parse_address
+from .arguments import SIZE
 from .signals import run_until_signal
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 _UNIT = re.compile(r"[kmgt]i?b?|b|bytes?", re.IGNORECASE)
 _SYNONYMS = {
@@ -79,77 +74,3 @@ class Group(click.Group):
 def no_such_command(word: str, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(_SYNONYMS.get(word.lower(), word.lower()), list(known), 1, 0.5)
     return f"there is no command {word[:80]!r}" + (f": did you mean `{close[0]}`?" if close else "")
-
-
-class Parsed(click.ParamType):  # type: ignore[type-arg]  # generic only in the newest click
-    """Text that a function turns into a value. Its complaint is a usage error."""
-
-    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
-        self.name, self._parse = name, parse
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        try:
-            return self._parse(value) if isinstance(value, str) else value
-        except (TrionodeError, ValueError) as error:
-            self.fail(str(error), param, ctx)
-
-
-def _items(text: str) -> list[str]:
-    return [item.strip() for item in text.split(",") if item.strip()]
-
-
-def _nodes(text: str) -> list[str]:
-    return [check_name(item, "node's name") for item in _items(text) or [""]]
-
-
-def _address(text: str) -> str:
-    parse_address(text)
-    return text
-
-
-def _addresses(text: str) -> list[str]:
-    return [_address(item) for item in text.replace(",", " ").split()]
-
-
-def _path(text: str) -> str:
-    if not text or "\0" in text:
-        raise ValueError(f"{text!r} is not a path")
-    return os.path.expanduser(text)  # nobody has done it for our shell, or after --output=
-
-
-def _copies(text: str) -> int | Literal["all"]:
-    if text.lower() == "all":
-        return "all"
-    if not text.isdecimal() or int(text) < 1:
-        raise ValueError(f"give a whole number from 1 up, or 'all', not {text!r}")
-    return int(text)
-
-
-def _resources(text: str) -> dict[str, float]:
-    try:
-        return {name.strip(): float(amount) for name, amount in (item.split("=") for item in _items(text))}
-    except ValueError:
-        raise ValueError(f"give names and amounts, as in gpu=1,cpu=8, not {text!r}") from None
-
-
-NAME = Parsed("name", check_name)
-NODES = Parsed("a,b", _nodes)
-ADDRESS = Parsed("addr", _address)
-ADDRESSES = Parsed("a,b", _addresses)
-PATH = Parsed("path", _path)
-SIZE = Parsed("size", parse_size)
-COPIES = Parsed("n|all", _copies)
-RESOURCES = Parsed("name=amount", _resources)
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-
-
-def setting(flag: str, **options: Any) -> Callable[[F], F]:
-    """An option that can also come from a variable: ``--data-dir`` from ``$TRIONODE_DATA_DIR``."""
-    variable = "TRIONODE_" + flag.removeprefix("--").replace("-", "_").upper()
-    return click.option(flag, envvar=variable, show_envvar=True, **options)
-
-
-def merged(lists: Iterable[list[str]]) -> list[str]:
-    """The items of an option that takes a list, and may be repeated."""
-    return [item for items in lists for item in items]

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..net.secret import read_secret_file
-from .commands import ADDRESS, PATH, Command, F, setting
+from .arguments import ADDRESS, PATH, F, setting
+from .commands import Command
 
 if TYPE_CHECKING:
     from ..api.session import Session

@@ -8,7 +8,8 @@ import click
 
 from ..records import ObjectInfo
 from ..store.copies import format_size
-from .commands import NAME, PATH, Command, json_option
+from .arguments import NAME, PATH, json_option
+from .commands import Command
 from .connecting import node_name
 from .failures import Failure
 from .moving import describe

@@ -7,18 +7,16 @@ import click
 
 from ..errors import ObjectNotFoundError
 from ..store.copies import format_size
+from ..web.cluster import LARGEST
 from ..wire import client_messages
-from .commands import NAME, Command, Parsed, json_option
+from .arguments import NAME, PREFIX, json_option
+from .commands import Command
 from .connecting import node_name
 from .output import Styled, fields, note, say, say_json, table
 from .picture import ask_cluster, keepers, largest_table, node_table, place
 
 if TYPE_CHECKING:
     from ..api.session import Session
-
-PREFIX = Parsed("name", str)
-
-_LARGEST = 10
 
 
 @click.command(cls=Command)
@@ -98,8 +96,8 @@ async def peers(session: "Session", as_json: bool) -> None:
 @json_option
 async def stats(session: "Session", as_json: bool) -> None:
     """Show what uses each node's memory, and who holds it."""
-    nodes = await ask_cluster(session, _LARGEST)
+    nodes = await ask_cluster(session)
     if as_json:
         await say_json({"name": nodes[0].name, **fields(nodes[0].statistics), "nodes": nodes})
     else:
-        await say(*node_table(nodes), *largest_table(nodes, 2 * _LARGEST))
+        await say(*node_table(nodes), *largest_table(nodes, 2 * LARGEST))

@@ -11,8 +11,9 @@ import trio
 
 from ..errors import NameTakenError, ObjectNotFoundError
 from ..records import ObjectInfo
+from .arguments import COPIES, NAME, NODES, PATH, SIZE, json_option
 from .bars import show_bars
-from .commands import COPIES, NAME, NODES, PATH, SIZE, Command, json_option
+from .commands import Command
 from .connecting import node_name
 from .failures import Failure
 from .output import amount, counted, fields, note, read, say, say_json

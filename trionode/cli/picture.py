@@ -1,13 +1,13 @@
 """The cluster as lines of text, for ``stats`` and ``top``."""
 
 import sys
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ..store.copies import format_size
+from ..web.cluster import LARGEST, arriving, largest_copies, unanswered_state
 from ..wire import client_messages
-from ..wire.status import CopyStatus, NodeStatus, TransferStatus
+from ..wire.status import CopyStatus, NodeStatus
 from .output import Line, Styled, counted, table, width
 
 if TYPE_CHECKING:
@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 
 Rates = Mapping[str, tuple[float, float]]  # bytes a second out of each node, and into it
 
-_COLOURS = {"alive": "green", "draining": "yellow", "suspect": "yellow", "busy": "yellow", "down": "red"}
+_COLOURS = {"alive": "green", "draining": "yellow", "suspect": "yellow", "slow": "yellow", "down": "red"}
 
 
-async def ask_cluster(session: "Session", largest: int) -> list[NodeStatus]:
+async def ask_cluster(session: "Session") -> list[NodeStatus]:
     """The session's own node comes first."""
-    return (await session._ask(client_messages.AskCluster(largest), client_messages.Cluster)).nodes
+    return (await session._ask(client_messages.AskCluster(LARGEST), client_messages.Cluster)).nodes
 
 
 def place(copy: CopyStatus) -> str:
@@ -64,23 +64,21 @@ def node_table(nodes: Sequence[NodeStatus], rates: Rates | None = None) -> list[
     answered = {node.name for node in nodes}
     for peer in nodes[0].peers:
         if peer.name not in answered and peer.state != "exited":
-            state = "busy" if peer.state == "alive" else peer.state
+            state = unanswered_state(peer)
             rows.append([peer.name, Styled(state, fg=_COLOURS[state]), *[""] * 5])
     return table(["NODE", "STATE", ">MEMORY", ">SENT", ">RECEIVED", ">DISK", ">OBJECTS"], rows)
 
 
 def largest_table(nodes: Sequence[NodeStatus], most: int) -> list[Line]:
-    copies = [(node.name, copy) for node in nodes for copy in node.largest]
-    copies.sort(key=lambda pair: (not pair[1].in_memory, -pair[1].size, pair[1].id))
+    copies = largest_copies(nodes)[:most]
     rows = [
-        (next(iter(copy.names), copy.id), format_size(copy.size), node, place(copy))
-        for node, copy in copies[:most]
+        (next(iter(copy.names), copy.id), format_size(copy.size), node, place(copy)) for node, copy in copies
     ]
     if not rows:
         return []
     heading, *lines = table(["LARGEST", ">SIZE", "NODE", "COPY"], rows)
     shown: list[Line] = ["", heading]
-    for line, (_, copy) in zip(lines, copies, strict=False):
+    for line, (_, copy) in zip(lines, copies, strict=True):
         shown.append(line)
         if len(copy.names) != 1 or copy.refs or copy.holds or copy.views:  # else the row has said it all
             shown.append(Styled(f"  held by: {keepers(copy)}", dim=True))
@@ -99,37 +97,17 @@ def task_table(nodes: Sequence[NodeStatus]) -> list[Line]:
 
 def transfer_lines(nodes: Sequence[NodeStatus]) -> list[Line]:
     """For each object under way, its receivers in the order in which they relay it."""
-    objects = defaultdict[str, dict[str, TransferStatus]](dict)
-    for node in nodes:
-        for transfer in node.transfers:
-            objects[transfer.id][node.name] = transfer
     lines: list[Line] = []
-    for id, receivers in objects.items():
-        name = next((transfer.name for transfer in receivers.values() if transfer.name), id)
-        hops = {
-            f"{receivers[node].source or '?'} -> {node}": receivers[node] for node in _relay_order(receivers)
-        }
+    for id, name, size, receivers in arriving(nodes):
+        hops = {f"{transfer.source or '?'} -> {node}": transfer for node, transfer in receivers.items()}
         room = max(map(len, hops))
-        lines.append(f"{name}  {format_size(next(iter(hops.values())).size)}")
+        lines.append(f"{name or id}  {format_size(size)}")
         for hop, transfer in hops.items():
             gauge = Styled(
                 _gauge(transfer.done, transfer.size, max(0, min(30, width() - room - 9))), fg="cyan"
             )
             lines.append([f"  {hop:{room}} {100 * transfer.done // max(1, transfer.size):3}% ", gauge])
     return ["", Styled("TRANSFERS", bold=True), *lines] if lines else []
-
-
-def _relay_order(receivers: Mapping[str, TransferStatus]) -> Iterator[str]:
-    left = dict(receivers)
-    while left:
-        # Nodes answer at different moments, so what they say may even form a loop.
-        todo = [
-            next((node for node, transfer in left.items() if transfer.source not in left), next(iter(left)))
-        ]
-        while todo:
-            del left[node := todo.pop()]
-            yield node
-            todo += [other for other, transfer in left.items() if transfer.source == node]
 
 
 def summary(nodes: Sequence[NodeStatus]) -> str:

@@ -16,9 +16,8 @@ from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.patch_stdout import patch_stdout
 
 from ..errors import TrionodeError
-from .commands import COPIES, NAME, NODES, PATH
+from .arguments import COPIES, NAME, NODES, PATH, PREFIX
 from .connecting import node_name
-from .looking import PREFIX
 from .output import safe
 from .words import escape, scan
 

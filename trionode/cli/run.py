@@ -7,7 +7,8 @@ import click
 import trio
 
 from ..net.addresses import DEFAULT_PORT, parse_address
-from .commands import ADDRESSES, PATH, RESOURCES, SIZE, Command, merged, setting
+from .arguments import ADDRESSES, PATH, RESOURCES, SIZE, merged, setting
+from .commands import Command
 from .connecting import secret_in, secret_option
 from .logs import log, start_logging
 from .output import PipeClosed, say

@@ -12,7 +12,8 @@ from click.core import ParameterSource
 
 from ..errors import PeerUnreachableError
 from ..net.addresses import DEFAULT_PORT
-from .commands import ADDRESSES, Command, merged, no_such_command, setting
+from .arguments import ADDRESSES, merged, setting
+from .commands import Command, no_such_command
 from .connecting import node_name, node_option, open_client, secret_in, secret_option, tls_option
 from .failures import report
 from .following import inbox, watch

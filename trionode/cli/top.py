@@ -12,16 +12,17 @@ import click
 import trio
 
 from ..store.copies import format_size
+from ..web.cluster import LARGEST
 from ..wire.status import NodeStatus
 from . import picture
-from .commands import Command, json_option
+from .arguments import json_option
+from .commands import Command
 from .output import Line, Styled, can_draw, render, say, say_json, width, write_text
 
 if TYPE_CHECKING:
     from ..api.session import Session
 
 _INTERVAL_S = 1.0
-_LARGEST = 10
 
 
 @click.command(cls=Command)
@@ -31,7 +32,7 @@ async def top(session: "Session", as_json: bool) -> None:
 
     Press q to leave. With --json, or into a pipe, it prints one picture.
     """
-    nodes = await picture.ask_cluster(session, _LARGEST)
+    nodes = await picture.ask_cluster(session)
     if as_json:
         return await say_json(nodes)
     if not can_draw():
@@ -48,7 +49,7 @@ async def top(session: "Session", as_json: bool) -> None:
             await _draw([title, traffic.plot(), *_body(nodes, traffic.rates)])
             with trio.move_on_after(_INTERVAL_S):
                 return await _wait_for_q()
-            nodes = await picture.ask_cluster(session, _LARGEST)
+            nodes = await picture.ask_cluster(session)
 
 
 def _body(nodes: Sequence[NodeStatus], rates: picture.Rates | None) -> list[Line]:
@@ -57,7 +58,7 @@ def _body(nodes: Sequence[NodeStatus], rates: picture.Rates | None) -> list[Line
         *picture.node_table(nodes, rates),
         *picture.transfer_lines(nodes),
         *picture.task_table(nodes),
-        *picture.largest_table(nodes, _LARGEST),
+        *picture.largest_table(nodes, LARGEST),
     ]
 
 

@@ -12,12 +12,12 @@ from ..errors import ClosedError
 from ..node import Node
 from ..records import ObjectInfo
 from ..wire import client_messages as ask
+from .cluster import LARGEST, largest_copies
 from .picture import Painter
 
 INTERVAL_S = 1.0
 NAMES = 100
 
-_LARGEST = 10
 # A survey reads every name and every node's every copy. So it rests for many times as long as it took.
 _REST_FACTOR = 30
 _LONGEST_REST_S = 60.0
@@ -81,10 +81,8 @@ class Feed:
                 await trio.sleep_until(self._survey_due)
                 started = trio.current_time()
                 self._surveyed["names"] = await self._first_names()
-                statuses = await self._node._inspector.cluster(_LARGEST)
-                copies = [(status.name, copy) for status in statuses for copy in status.largest]
-                copies.sort(key=lambda row: (row[1].in_memory, row[1].size), reverse=True)
-                self._surveyed["largest"] = [(name, asdict(copy)) for name, copy in copies[:_LARGEST]]
+                copies = largest_copies(await self._node._inspector.cluster(LARGEST))
+                self._surveyed["largest"] = [(name, asdict(copy)) for name, copy in copies[:LARGEST]]
                 now = trio.current_time()
                 self._survey_due = now + min(max(_REST_FACTOR * (now - started), INTERVAL_S), _LONGEST_REST_S)
 

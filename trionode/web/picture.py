@@ -1,4 +1,4 @@
-"""From the nodes' statuses to what the page draws: rates, and the order of relays. No I/O."""
+"""From the nodes' statuses to what the page draws, rates included. No I/O."""
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import asdict
 
-from ..wire.status import NodeStatus, TransferStatus
+from ..wire.status import NodeStatus
+from .cluster import arriving, unanswered_state
 
 HISTORY_S = 120.0
 
@@ -42,21 +43,6 @@ class _Meters:
             del self._readings[key]
 
 
-def relay_order(sources: dict[str, str | None]) -> list[str]:
-    """The receivers of one object, given where each gets it: a relay comes before those that it feeds."""
-    feeds = defaultdict(list)
-    for receiver, source in sorted(sources.items()):
-        feeds[source].append(receiver)
-    # Nodes answer at different moments, so their sources may seem to form a ring, which has no head.
-    todo = sorted(sources, key=lambda receiver: (sources[receiver] in sources, receiver), reverse=True)
-    order: dict[str, None] = {}
-    while todo:
-        if (receiver := todo.pop()) not in order:
-            order[receiver] = None
-            todo += reversed(feeds[receiver])
-    return list(order)
-
-
 class Painter:
     def __init__(self) -> None:
         self._meters = _Meters()
@@ -68,11 +54,7 @@ class Painter:
         here = statuses[0]
         rates = [self._rates(now, status) for status in statuses]
         nodes = {
-            peer.name: {
-                "name": peer.name,
-                "address": peer.address,
-                "state": "slow" if peer.state == "alive" else peer.state,  # unless it has answered
-            }
+            peer.name: {"name": peer.name, "address": peer.address, "state": unanswered_state(peer)}
             for peer in here.peers
         }
         nodes |= {status.name: _node(status, rate) for status, rate in zip(statuses, rates, strict=True)}
@@ -100,24 +82,19 @@ class Painter:
         )
 
     def _transfers(self, now: float, statuses: Sequence[NodeStatus]) -> list[dict[str, Any]]:
-        by_object: dict[str, dict[str, TransferStatus]] = defaultdict(dict)
-        for status in statuses:
-            for transfer in status.transfers:
-                by_object[transfer.id][status.name] = transfer
-        shown: list[dict[str, Any]] = []
-        for id, legs in by_object.items():
-            rows = [
+        shown = []
+        for id, name, size, receivers in arriving(statuses)[:_TRANSFERS]:
+            legs = [
                 {
-                    "source": legs[name].source,
-                    "receiver": name,
-                    "done": legs[name].done,
-                    "rate": self._meters.rate(now, legs[name].done, name, "object", id),
+                    "source": transfer.source,
+                    "receiver": node,
+                    "done": transfer.done,
+                    "rate": self._meters.rate(now, transfer.done, node, "object", id),
                 }
-                for name in relay_order({name: leg.source for name, leg in legs.items()})
+                for node, transfer in receivers.items()
             ]
-            label = next((leg.name for leg in legs.values() if leg.name), None)
-            shown.append({"id": id, "name": label, "size": next(iter(legs.values())).size, "legs": rows})
-        return sorted(shown, key=lambda transfer: (-transfer["size"], transfer["id"]))[:_TRANSFERS]
+            shown.append({"id": id, "name": name, "size": size, "legs": legs})
+        return shown
 
 
 def _node(status: NodeStatus, rates: Rates) -> dict[str, Any]:

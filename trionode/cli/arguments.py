@@ -1,0 +1,88 @@
+"""The types of the commands' arguments, and the options that several share."""
+
+import os
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, TypeVar
+
+import click
+
+from ..api.checks import check_name, parse_size
+from ..errors import TrionodeError
+from ..net.addresses import parse_address
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Parsed(click.ParamType):  # type: ignore[type-arg]  # generic only in the newest click
+    """Text that a function turns into a value. Its complaint is a usage error."""
+
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except (TrionodeError, ValueError) as error:
+            self.fail(str(error), param, ctx)
+
+
+def _items(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def _nodes(text: str) -> list[str]:
+    return [check_name(item, "node's name") for item in _items(text) or [""]]
+
+
+def _address(text: str) -> str:
+    parse_address(text)
+    return text
+
+
+def _addresses(text: str) -> list[str]:
+    return [_address(item) for item in text.replace(",", " ").split()]
+
+
+def _path(text: str) -> str:
+    if not text or "\0" in text:
+        raise ValueError(f"{text!r} is not a path")
+    return os.path.expanduser(text)  # nobody has done it for our shell, or after --output=
+
+
+def _copies(text: str) -> int | Literal["all"]:
+    if text.lower() == "all":
+        return "all"
+    if not text.isdecimal() or int(text) < 1:
+        raise ValueError(f"give a whole number from 1 up, or 'all', not {text!r}")
+    return int(text)
+
+
+def _resources(text: str) -> dict[str, float]:
+    try:
+        return {name.strip(): float(amount) for name, amount in (item.split("=") for item in _items(text))}
+    except ValueError:
+        raise ValueError(f"give names and amounts, as in gpu=1,cpu=8, not {text!r}") from None
+
+
+NAME = Parsed("name", check_name)
+PREFIX = Parsed("name", str)
+NODES = Parsed("a,b", _nodes)
+ADDRESS = Parsed("addr", _address)
+ADDRESSES = Parsed("a,b", _addresses)
+PATH = Parsed("path", _path)
+SIZE = Parsed("size", parse_size)
+COPIES = Parsed("n|all", _copies)
+RESOURCES = Parsed("name=amount", _resources)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+def setting(flag: str, **options: Any) -> Callable[[F], F]:
+    """An option that can also come from a variable: ``--data-dir`` from ``$TRIONODE_DATA_DIR``."""
+    variable = "TRIONODE_" + flag.removeprefix("--").replace("-", "_").upper()
+    return click.option(flag, envvar=variable, show_envvar=True, **options)
+
+
+def merged(lists: Iterable[list[str]]) -> list[str]:
+    """The items of an option that takes a list, and may be repeated."""
+    return [item for items in lists for item in items]
