@@ -20,6 +20,10 @@ RUN = "run", "--listen", "127.0.0.1:0"
         (["ls", "--node", "7470"], "a port needs a host"),
         ([*RUN, "--memory", "lots"], "512MiB"),
         ([*RUN, "--resources", "gpu"], "gpu=1"),
+        ([*RUN, "--peer-timeout", "0"], "--peer-timeout is a positive"),
+        ([*RUN, "--advertise", "0.0.0.0"], "cannot advertise"),
+        ([*RUN, "--data-dir", "data", "--http", "localhost"], "give a port"),
+        (["push", "x"], "give one of --to or --all"),
         (["put"], "one of PATH, --text or --random"),
         (["push", "x", "--to", "a", "--all"], "only one of --to or --all"),
         (["put", "x", "--copies", "0"], "from 1 up"),
@@ -28,6 +32,7 @@ RUN = "run", "--listen", "127.0.0.1:0"
 )
 def test_wrong_usage_is_refused_before_connecting(arguments, words):
     assert words in refusal(*arguments, status=2)
+    assert not os.listdir()
 
 
 def test_a_bad_variable_is_named():

@@ -47,6 +47,17 @@ def test_a_folder_is_named_after_its_last_part_and_comes_back_whole(beta):
     assert "-o PATH" in refusal("get", "run 1")
 
 
+def test_a_repeated_to_reaches_every_node_named(alpha, beta):
+    alpha.call("put", b"x", name="x")
+    assert cli_json("push", "x", "--to", "beta", "--to", "alpha,beta")["to"] == ["beta", "alpha"]
+    assert alpha.call("stat", "x").holders == ("alpha", "beta")
+
+
+def test_put_reports_a_paths_name_as_ls_lists_it(alpha):
+    Path("cafe\u0301").touch()
+    assert cli_json("put", "cafe\u0301")["name"] == alpha.call("ls")[0].name == "caf\u00e9"
+
+
 def test_a_file_never_replaces_a_folder(alpha):
     alpha.call("put", b"x", name="x")
     Path("photos/2020").mkdir(parents=True)

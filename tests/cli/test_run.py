@@ -1,14 +1,16 @@
+import json
 import os
 import re
 import signal
-import sys
 import urllib.request
+from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.cli.support import (
     HOSTILE,
+    SMALL_MACHINE,
     SPELT_OUT,
     TRIONODE,
     cli_json,
@@ -83,13 +85,6 @@ def test_the_defaults_need_no_set_up(monkeypatch):
             child.expect_exact(expected)
 
 
-SMALL_MACHINE = [
-    sys.executable,
-    "-c",
-    "import trionode.cli, trionode.settings as s; s.available_memory = lambda: 128 << 20; trionode.cli.main()",
-]
-
-
 def test_the_demo_fits_the_memory_verifies_and_leaves_nothing(private_home, monkeypatch):
     monkeypatch.delenv("TRIONODE_SECRET")
     with started("demo", command=SMALL_MACHINE) as demo:
@@ -99,6 +94,18 @@ def test_the_demo_fits_the_memory_verifies_and_leaves_nothing(private_home, monk
     pids = set(map(int, re.findall(r"pid (\d+)", output)))
     assert len(pids) == 3 and not any(map(psutil.pid_exists, pids))
     assert not list(private_home.iterdir())
+
+
+def test_other_clients_attach_to_a_demo_that_was_given_their_secret(monkeypatch):
+    monkeypatch.delenv("TRIONODE_SECRET")
+    Path("key").write_text(SECRET)
+    with started("demo", "--shell", "--json", "--secret-file", "key", command=SMALL_MACHINE) as demo:
+        demo.stdin.write(b"peers\n")
+        demo.stdin.flush()
+        peer = json.loads(demo.stdout.readline())[0]
+        assert cli_json("stats", "--node", peer["address"], "--secret-file", "key")["name"] == peer["name"]
+        demo.stdin.close()
+        assert demo.wait() == 0
 
 
 def test_the_demos_nodes_outlive_ctrl_c_but_not_the_demo(private_home):

@@ -38,6 +38,11 @@ def test_a_script_stops_at_its_first_failure(alpha, line, status):
     assert not alpha.call("ls")
 
 
+def test_the_shell_knows_its_own_commands(alpha):
+    assert cli("shell", input=b"help exit\nhelp help").stdout.count(b"Leave the shell") == 2
+    assert "takes no arguments" in refusal("shell", input=b"exit 0", status=2)
+
+
 def test_with_peers_the_shell_is_a_node_and_hands_over_when_it_leaves(alpha):
     done = cli("shell", "--peers", alpha.address, input=b"put --text hi --name x\nexit\nnonsense\n")
     assert b"node of its own" in done.stderr and b"on alpha" not in done.stdout

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 import trio
+from click.core import ParameterSource
 
 from .arguments import SIZE
 from .signals import run_until_signal
@@ -37,7 +38,7 @@ class Command(click.Command):
         rest = super().parse_args(ctx, self._join_units(args))
         choices = [param for param in self.params if param.name in self.one_of]
         given = [
-            name for name in self.one_of if ctx.params[name] is not None and ctx.params[name] is not False
+            name for name in self.one_of if ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE
         ]
         if choices and len(given) != 1 and not ctx.resilient_parsing:
             *first, last = [p.opts[0] if isinstance(p, click.Option) else p.opts[0].upper() for p in choices]

@@ -12,17 +12,19 @@ import trio
 
 from .. import limits
 from ..store.copies import format_size
+from .arguments import PATH, json_option
 from .bars import show_bars
 from .commands import Command
-from .connecting import open_client
+from .connecting import open_client, secret_in
 from .failures import Failure
-from .output import Styled, note, say
+from .output import Line, Styled, note, say, say_json
 from .shell import converse
 
 if TYPE_CHECKING:
     from ..client import Client
 
 T = TypeVar("T")
+Tell = Callable[..., Awaitable[None]]  # prints lines
 
 _NAMES = "alpha", "beta", "gamma"
 _MOST_BYTES = 1024 * limits.MiB
@@ -31,27 +33,37 @@ _EXIT_S = 10
 
 @click.command(cls=Command)
 @click.option("--shell", is_flag=True, help="Open a shell on the nodes instead.")
-async def demo(shell: bool) -> int:
+@click.option("--secret-file", type=PATH, help="Give them this secret, so that other clients can attach.")
+@json_option
+async def demo(shell: bool, secret_file: str | None, as_json: bool) -> int:
     """Start three local nodes, and move data between them.
 
-    They have a throwaway secret, and leave nothing behind.
+    They have a throwaway secret unless given one, and leave nothing behind.
     """
     from ..settings import available_memory
 
     available = available_memory()
-    async with _open_nodes(available // 5) as clients:
+    tell = _tell_nothing if as_json else say
+    secret = secret_in(secret_file) or os.urandom(32).hex()
+    async with _open_nodes(available // 5, secret, tell) as clients:
         if shell:
             note("Try: put --random 256MiB --name big, push big --all, ls, stats")
-            return await converse(clients[0], remember=False)
+            return await converse(clients[0], remember=False, as_json=as_json)
         # This process and each node have a copy, which together take half of the memory at most.
-        await _show(clients, max(1, min(_MOST_BYTES, available // 8) // limits.MiB) * limits.MiB)
+        size = max(1, min(_MOST_BYTES, available // 8) // limits.MiB) * limits.MiB
+        seconds = await _show(clients, size, tell)
+    if as_json:
+        await say_json({"size": size, **seconds})
     return 0
 
 
+async def _tell_nothing(*lines: Line) -> None:
+    pass
+
+
 @contextlib.asynccontextmanager
-async def _open_nodes(memory: int) -> AsyncIterator[list["Client"]]:
+async def _open_nodes(memory: int, secret: str, tell: Tell) -> AsyncIterator[list["Client"]]:
     """A client of each."""
-    secret = os.urandom(32).hex()
     environment = os.environ | {"TRIONODE_SECRET": secret, "PYTHONPATH": os.pathsep.join(sys.path)}
     processes: list[trio.Process] = []
     addresses: list[str] = []
@@ -73,7 +85,7 @@ async def _open_nodes(memory: int) -> AsyncIterator[list["Client"]]:
             if not (address := (await process.stdout.receive_some()).decode().strip()):
                 raise Failure(f"the node {name} did not start: see its error above")
             addresses.append(address)
-            await say(f"{name:5} listening on {address} (pid {process.pid})")
+            await tell(f"{name:5} listening on {address} (pid {process.pid})")
         yield [await stack.enter_async_context(open_client(address, secret, False)) for address in addresses]
 
 
@@ -89,41 +101,50 @@ async def _stop(processes: list[trio.Process]) -> None:
             await process.wait()
 
 
-async def _show(clients: list["Client"], size: int) -> None:
+async def _show(clients: list["Client"], size: int, tell: Tell) -> dict[str, dict[str, float]]:
+    """Returns the seconds that each step took, in each round."""
     import numpy as np
 
     data = await trio.to_thread.run_sync(np.random.SFC64().random_raw, size // 8)
-    for title in "Cold: the system has to find fresh memory", "Warm: the nodes use theirs again":
-        await say("", Styled(f"{title}. An array of {format_size(size)}:", bold=True))
-        await _round(clients, data)
+    rounds = {}
+    for name, why in ("cold", "the system has to find fresh memory"), ("warm", "the nodes use theirs again"):
+        await tell("", Styled(f"{name.title()}: {why}. An array of {format_size(size)}:", bold=True))
+        rounds[name] = await _round(clients, data, tell)
         with trio.move_on_after(_EXIT_S):  # the next round is warm only once this one's copies are freed
             for client in clients:
                 while (await client.statistics()).objects:
                     await trio.sleep(0.01)
     moved = sum([(await client.statistics()).bytes_received for client in clients])
-    await say("", f"{format_size(moved)} moved between processes over TCP, all verified.")
-    await say("Next: `trionode demo --shell` to try it by hand, or `trionode run` on your machines.")
+    await tell("", f"{format_size(moved)} moved between processes over TCP, all verified.")
+    await tell("Next: `trionode demo --shell` to try it by hand, or `trionode run` on your machines.")
+    return rounds
 
 
-async def _round(clients: list["Client"], data: Any) -> None:
+async def _round(clients: list["Client"], data: Any, tell: Tell) -> dict[str, float]:
     from xxhash import xxh3_128_digest as digest
 
-    async def timed(label: str, call: Callable[..., Awaitable[T]], *args: object) -> T:
+    took = {}
+
+    async def timed(step: str, where: str, call: Callable[..., Awaitable[T]], *args: object) -> T:
         with show_bars() as progress:
             start = trio.current_time()
             result = await call(*args, progress=progress)
-            seconds = trio.current_time() - start
-        await say(
-            [f"  {label:22}{seconds:6.2f} s  ", Styled(f"{format_size(data.nbytes / seconds)}/s", fg="cyan")]
+            seconds = took[step] = trio.current_time() - start
+        await tell(
+            [
+                f"  {step:6}{where:16}{seconds:6.2f} s  ",
+                Styled(f"{format_size(data.nbytes / seconds)}/s", fg="cyan"),
+            ]
         )
         return result
 
     alpha, beta, gamma = clients
-    ref = await timed("put   into alpha", alpha.put, data)
-    await timed("push  alpha -> beta", alpha.push, ref, "beta")
-    copies = {"gamma": await timed("get   on gamma", gamma.get, ref), "beta": await beta.get(ref)}
+    ref = await timed("put", "into alpha", alpha.put, data)
+    await timed("push", "alpha -> beta", alpha.push, ref, "beta")
+    copies = {"gamma": await timed("get", "on gamma", gamma.get, ref), "beta": await beta.get(ref)}
     ref.release()
     for name, copy in copies.items():
         if digest(copy) != digest(data):
             raise Failure(f"the copy on {name} differs from what was put")
-    await say(Styled("  verified: beta and gamma have the bytes that were put", fg="green"))
+    await tell(Styled("  verified: beta and gamma have the bytes that were put", fg="green"))
+    return took

@@ -1,5 +1,6 @@
 """The commands that print a line for each thing that happens: ``watch`` and ``inbox``."""
 
+import dataclasses
 import os
 import time
 from typing import TYPE_CHECKING
@@ -13,7 +14,7 @@ from .commands import Command
 from .connecting import node_name
 from .failures import Failure
 from .moving import describe
-from .output import fields, note, say, say_json
+from .output import note, say, say_json
 from .saving import to_path
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ async def inbox(session: "Session", name: str, output: str | None, as_json: bool
 
 async def _announce(info: ObjectInfo, path: str | None, as_json: bool) -> None:
     if as_json:
-        await say_json(fields(info) | ({"path": path} if path else {}))
+        await say_json(dataclasses.asdict(info) | ({"path": path} if path else {}))
     else:
         what = f"{info.kind}, {format_size(info.size)}, from {info.owner}"
         await say(f"{time.strftime('%H:%M:%S')}  {path or info.id}  {what}")

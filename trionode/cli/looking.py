@@ -1,5 +1,6 @@
 """The commands that move no bytes: ``ls``, ``stat``, ``rm``, ``peers`` and ``stats``."""
 
+import dataclasses
 import sys
 from typing import TYPE_CHECKING
 
@@ -12,8 +13,9 @@ from ..wire import client_messages
 from .arguments import NAME, PREFIX, json_option
 from .commands import Command
 from .connecting import node_name
-from .output import Styled, fields, note, say, say_json, table
+from .output import Styled, note, say, say_json, table
 from .picture import ask_cluster, keepers, largest_table, node_table, place
+from .shapes import copy_json, node_json
 
 if TYPE_CHECKING:
     from ..api.session import Session
@@ -26,7 +28,7 @@ async def ls(session: "Session", prefix: str, as_json: bool) -> None:
     """List the names, or those that start with PREFIX."""
     infos = await session.ls(prefix)
     if as_json:
-        await say_json(infos)
+        await say_json([dataclasses.asdict(info) for info in infos])
     elif infos:
         rows = [(i.name or "", format_size(i.size), i.kind, ", ".join(i.holders) or "none") for i in infos]
         await say(*table(["NAME", ">SIZE", "KIND", "HOLDERS"], rows))
@@ -42,7 +44,7 @@ async def stat(session: "Session", name: str, as_json: bool) -> None:
     info = await session.stat(name)
     copy = (await session._ask(client_messages.AskCopy(name), client_messages.CopyReport)).copy
     if as_json:
-        return await say_json(fields(info) | {"copy": copy})
+        return await say_json(dataclasses.asdict(info) | {"copy": copy_json(copy) if copy else None})
     here = node_name(session)
     rows = {
         "name": name,
@@ -83,7 +85,7 @@ async def peers(session: "Session", as_json: bool) -> None:
     """List the other nodes."""
     found = await session.peers()
     if as_json:
-        await say_json(found)
+        await say_json([dataclasses.asdict(peer) for peer in found])
     elif found:
         states = {True: Styled("alive", fg="green"), False: Styled("silent", fg="red")}
         rows = [(peer.name, states[peer.alive], peer.address, str(peer.workers)) for peer in found]
@@ -98,6 +100,7 @@ async def stats(session: "Session", as_json: bool) -> None:
     """Show what uses each node's memory, and who holds it."""
     nodes = await ask_cluster(session)
     if as_json:
-        await say_json({"name": nodes[0].name, **fields(nodes[0].statistics), "nodes": nodes})
+        counts = dataclasses.asdict(nodes[0].statistics)
+        await say_json({"name": nodes[0].name, **counts, "nodes": [node_json(node) for node in nodes]})
     else:
         await say(*node_table(nodes), *largest_table(nodes, 2 * LARGEST))

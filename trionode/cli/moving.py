@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any, Literal
 import click
 import trio
 
+from ..api.checks import check_name
 from ..errors import NameTakenError, ObjectNotFoundError
 from ..records import ObjectInfo
-from .arguments import COPIES, NAME, NODES, PATH, SIZE, json_option
+from .arguments import COPIES, NAME, NODES, PATH, SIZE, json_option, merged
 from .bars import show_bars
 from .commands import Command
 from .connecting import node_name
 from .failures import Failure
-from .output import amount, counted, fields, note, read, say, say_json
+from .output import amount, counted, note, read, say, say_json
 from .preview import preview
 from .saving import to_path, to_pipe
 from .spooling import random_bytes, spool
@@ -68,7 +69,7 @@ async def put(
         seconds = trio.current_time() - start
     info = await describe(session, ref, name)
     if as_json:
-        await say_json(fields(info) | {"seconds": seconds})
+        await say_json(dataclasses.asdict(info) | {"seconds": seconds})
     else:
         await say(f"put {name} on {', '.join(info.holders)}: {amount(info.size, seconds)}")
 
@@ -79,7 +80,7 @@ def _default_name(path: str | None, text: str | None) -> str:
     name = os.path.basename(os.path.abspath(path))
     if not name or name != name.encode(errors="replace").decode():
         raise Failure(f"the last part of {path!r} cannot be a name: give --name")
-    return name
+    return check_name(name)
 
 
 async def _check_free(session: "Session", name: str) -> None:
@@ -107,27 +108,29 @@ async def get(
         await to_path(session, ref, info, output, replace)
         seconds = trio.current_time() - start
         if as_json:
-            await say_json(fields(info) | {"path": output, "seconds": seconds})
+            await say_json(dataclasses.asdict(info) | {"path": output, "seconds": seconds})
         else:
             await say(f"saved {name} as {output}: {amount(info.size, seconds)}")
     elif as_json:
-        await say_json(fields(info) | {"preview": "\n".join(await preview(session, ref, info))})
+        await say_json(dataclasses.asdict(info) | {"preview": "\n".join(await preview(session, ref, info))})
     elif sys.stdout.isatty():
         await say(*await preview(session, ref, info))
     else:
         await to_pipe(session, ref, info)
 
 
-@click.command(cls=Command, one_of=["to", "everyone"])
+@click.command(cls=Command, one_of=["chosen", "everyone"])
 @click.argument("names", type=NAME, nargs=-1, required=True, metavar="NAME...")
-@click.option("--to", type=NODES, help="The names of the nodes, as `peers` lists them.")
+@click.option(
+    "--to", "chosen", type=NODES, multiple=True, help="The names of the nodes, as `peers` lists them."
+)
 @click.option("--all", "everyone", is_flag=True, help="Every live node.")
 @click.option("--inbox", type=NAME, help="Deliver to this inbox on each, waiting until it is open.")
 @json_option
 async def push(
     session: "Session",
     names: tuple[str, ...],
-    to: list[str] | None,
+    chosen: tuple[list[str], ...],
     everyone: bool,
     inbox: str | None,
     as_json: bool,
@@ -138,7 +141,8 @@ async def push(
     """
     refs = [await session.lookup(name) for name in names]
     size = sum([(await session.stat(ref)).size for ref in dict.fromkeys(refs)])
-    if to is None:
+    to = list(dict.fromkeys(merged(chosen)))
+    if everyone:
         to = sorted([node_name(session), *[peer.name for peer in await session.peers() if peer.alive]])
         if len(to) == 1:
             note(f"warning: {to[0]} has no live peers; start one with `trionode run --peers ADDRESS`")

@@ -1,7 +1,6 @@
 """The standard streams. Text leaves only through here, so that none of it can drive a terminal."""
 
 import contextlib
-import dataclasses
 import json
 import os
 import select
@@ -11,7 +10,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import click
-import msgspec
 import trio
 
 from .. import limits
@@ -78,7 +76,7 @@ async def say(*lines: Line) -> None:
 
 
 async def say_json(value: object) -> None:
-    await write_text(json.dumps(value, default=fields) + "\n")
+    await write_text(json.dumps(value) + "\n")
 
 
 async def write_text(text: str) -> None:
@@ -116,12 +114,6 @@ def note(text: str) -> None:
     with contextlib.suppress(OSError):
         sys.stderr.write(safe(text) + "\n")
         sys.stderr.flush()
-
-
-def fields(record: Any) -> dict[str, Any]:
-    if isinstance(record, msgspec.Struct):
-        return msgspec.structs.asdict(record)
-    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> list[Line]:

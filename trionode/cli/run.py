@@ -1,15 +1,19 @@
 """``trionode run``: a node, until a signal drains it."""
 
 import contextlib
+import os
 from typing import Any
 
 import click
 import trio
 
+from ..errors import TrionodeError
 from ..net.addresses import DEFAULT_PORT, parse_address
+from ..web import open_status_server, parse_http_address, require_extra
 from .arguments import ADDRESSES, PATH, RESOURCES, SIZE, merged, setting
 from .commands import Command
 from .connecting import secret_in, secret_option
+from .failures import in_flags
 from .logs import log, start_logging
 from .output import PipeClosed, say
 from .signals import INTERRUPTED, exit_at_once, on_signals
@@ -53,14 +57,14 @@ async def run(
 
     start_logging(as_service=True)
     addresses = merged(listen) or [_default_listen(merged([*peers, *advertise]))]
-    opening = open_node(
-        listen=addresses,
-        advertise=merged(advertise),
-        peers=merged(peers),
-        resources={name: amount for given in resources for name, amount in given.items()},
-        secret=secret_in(secret_file),
-        **options,
-    )
+    options |= {
+        "listen": addresses,
+        "advertise": merged(advertise),
+        "peers": merged(peers),
+        "resources": {name: amount for given in resources for name, amount in given.items()},
+    }
+    _check(options, http)
+    opening = open_node(secret=secret_in(secret_file), **options)
     starting, stopping, ready = trio.CancelScope(), trio.Event(), False
 
     def stop() -> None:
@@ -74,11 +78,8 @@ async def run(
         with starting:
             async with opening as node, contextlib.AsyncExitStack() as stack:
                 if http is not None:
-                    from ..web import open_status_server
-
-                    log.info(
-                        "status page: %s", await stack.enter_async_context(open_status_server(node, http))
-                    )
+                    url = await stack.enter_async_context(open_status_server(node, http))
+                    log.info("status page: %s", url)
                 if not advertise and all(parse_address(address).is_loopback for address in addresses):
                     _explain_loopback(node.address)
                 ready = True
@@ -88,6 +89,20 @@ async def run(
                 log.info("draining; a second signal exits at once")
                 await node.drain()
     return 0 if ready else INTERRUPTED
+
+
+def _check(options: dict[str, Any], http: str | None) -> None:
+    """Before the node joins a cluster or makes a data directory."""
+    from ..settings import Settings
+
+    try:
+        Settings.check(secret=os.urandom(16).hex(), **options)  # a bad secret is a failure, not wrong usage
+        if http is not None:
+            parse_http_address(http)
+    except TrionodeError as error:
+        click.get_current_context().fail(in_flags(str(error)))
+    if http is not None:
+        require_extra()
 
 
 def _default_listen(others: list[str]) -> str:

@@ -1,6 +1,7 @@
 """``trionode secret``."""
 
 import getpass
+import json
 import os
 import sys
 
@@ -9,6 +10,7 @@ from click.core import ParameterSource
 
 from .. import limits
 from ..net.secret import install_secret, load_secret
+from .arguments import json_option
 from .commands import Command
 from .connecting import secret_in, secret_option
 from .output import note
@@ -17,8 +19,9 @@ from .output import note
 @click.command(cls=Command, context_settings={"allow_extra_args": True})
 @click.option("--set", "install", is_flag=True, help="Install the secret given on standard input.")
 @secret_option
+@json_option
 @click.pass_context
-def secret(context: click.Context, install: bool, secret_file: str | None) -> None:
+def secret(context: click.Context, install: bool, secret_file: str | None, as_json: bool) -> None:
     """Print the cluster's secret, or install one.
 
     Every machine of a cluster needs the same one:
@@ -29,12 +32,16 @@ def secret(context: click.Context, install: bool, secret_file: str | None) -> No
     if context.args:  # click's own complaint would repeat it
         context.fail("other users can read a command line: give the secret to --set on standard input")
     if not install:
-        click.echo(load_secret(secret_in(secret_file)).reveal().encode())
+        text = load_secret(secret_in(secret_file)).reveal()
+        click.echo((json.dumps({"secret": text}) if as_json else text).encode())
         return
     if context.get_parameter_source("secret_file") is ParameterSource.COMMANDLINE:
         context.fail("--set reads standard input, and writes the default file: use `--set < FILE`")
     given = getpass.getpass("Paste the secret: ") if sys.stdin.isatty() else sys.stdin.buffer.read(limits.MiB)
-    note(f"Saved in {install_secret(given)}. A node that is running keeps its secret until it is restarted.")
+    path = install_secret(given)
+    if as_json:
+        click.echo(json.dumps({"path": str(path)}))
+    note(f"Saved in {path}. A node that is running keeps its secret until it is restarted.")
     for variable in "TRIONODE_SECRET_FILE", "TRIONODE_SECRET":
         if os.environ.get(variable):
             note(f"warning: ${variable} is set, and is used instead: unset it")

@@ -38,7 +38,10 @@ _OUTSIDE = "run", "demo", "shell", "secret"
 @setting("--peers", type=ADDRESSES, multiple=True, help="Run a node of its own, which joins these.")
 @tls_option
 @secret_option
-async def shell(node: str | None, peers: tuple[list[str], ...], tls: bool, secret_file: str | None) -> int:
+@click.option("--json", "as_json", is_flag=True, help="Run each command as if it had --json.")
+async def shell(
+    node: str | None, peers: tuple[list[str], ...], tls: bool, secret_file: str | None, as_json: bool
+) -> int:
     """Type commands, with history and completion.
 
     Piped input runs as a script, which stops at the first failure. On a terminal, if no node answers at the
@@ -64,7 +67,7 @@ async def shell(node: str | None, peers: tuple[list[str], ...], tls: bool, secre
                     raise
                 note(f"No node answers at 127.0.0.1:{DEFAULT_PORT}.")
                 session = await stack.enter_async_context(_own_node([], secret, tls))
-        return await converse(session, remember=True)
+        return await converse(session, remember=True, as_json=as_json)
 
 
 @contextlib.asynccontextmanager
@@ -80,25 +83,27 @@ async def _own_node(seeds: list[str], secret: str | None, tls: bool) -> AsyncIte
                 await node.drain()
 
 
-async def converse(session: "Session", *, remember: bool) -> int:
+async def converse(session: "Session", *, remember: bool, as_json: bool) -> int:
     """Run commands until their end, and return the exit status. ``remember`` keeps the history in a file."""
-    return await (_interact(session, remember) if sys.stdin.isatty() else _run_script(session))
+    return await (
+        _interact(session, remember, as_json) if sys.stdin.isatty() else _run_script(session, as_json)
+    )
 
 
-async def _run_script(session: "Session") -> int:
+async def _run_script(session: "Session", as_json: bool) -> int:
     number = 0
     async with contextlib.aclosing(script_lines()) as lines:
         async for line in lines:
             number += 1
             try:
-                if not await _run_line(session, line):
+                if not await _run_line(session, line, as_json):
                     break
             except Exception as error:
                 return report(error, f"line {number}: ", in_shell=True)
     return 0
 
 
-async def _interact(session: "Session", remember: bool) -> int:
+async def _interact(session: "Session", remember: bool, as_json: bool) -> int:
     from .prompt import Prompt
 
     prompt, running = Prompt(session, _BY_NAME, remember), trio.CancelScope()
@@ -109,7 +114,7 @@ async def _interact(session: "Session", remember: bool) -> int:
             with trio.CancelScope() as running:
                 try:
                     for line in text.split("\n"):  # a paste may have several
-                        if not await _run_line(session, line):
+                        if not await _run_line(session, line, as_json):
                             return 0
                 except Exception as error:
                     report(error, in_shell=True)
@@ -118,25 +123,27 @@ async def _interact(session: "Session", remember: bool) -> int:
     return 0
 
 
-async def _run_line(session: "Session", line: str) -> bool:
+async def _run_line(session: "Session", line: str, as_json: bool) -> bool:
     """Returns whether to go on."""
     match split(line):
         case []:
             pass
         case ["exit" | "quit"]:
             return False
-        case ["help" | "?" | "--help"]:
+        case ["exit" | "quit" as name, *_]:
+            raise click.UsageError(f"`{name}` takes no arguments")
+        case ["help" | "?" | "--help"] | ["help" | "?", "help" | "exit" | "quit", *_]:
             rows = [(name, command.get_short_help_str(80)) for name, command in _BY_NAME.items()]
             rows += [("help", "List the commands; `help put` explains one."), ("exit", "Leave the shell.")]
             await say(*table(["COMMAND", "PURPOSE"], rows))
         case ["help" | "?", name, *_]:
-            await _run_command(session, name, ["--help"])
+            await _run_command(session, name, ["--help"], as_json)
         case [name, *arguments]:
-            await _run_command(session, name, arguments)
+            await _run_command(session, name, arguments, as_json)
     return True
 
 
-async def _run_command(session: "Session", name: str, arguments: list[str]) -> None:
+async def _run_command(session: "Session", name: str, arguments: list[str], as_json: bool) -> None:
     if name in _OUTSIDE:
         raise click.UsageError(f"`trionode {name}` works only outside the shell")
     if (command := _BY_NAME.get(name)) is None:
@@ -148,4 +155,5 @@ async def _run_command(session: "Session", name: str, arguments: list[str]) -> N
     if context.params.get("path") == "-":
         context.fail("the shell reads its commands from standard input: use --text, or `trionode put -`")
     assert command.callback is not None
+    context.params["as_json"] |= as_json
     await command.callback(session, **context.params)

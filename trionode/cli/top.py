@@ -18,6 +18,7 @@ from . import picture
 from .arguments import json_option
 from .commands import Command
 from .output import Line, Styled, can_draw, render, say, say_json, width, write_text
+from .shapes import node_json
 
 if TYPE_CHECKING:
     from ..api.session import Session
@@ -34,7 +35,7 @@ async def top(session: "Session", as_json: bool) -> None:
     """
     nodes = await picture.ask_cluster(session)
     if as_json:
-        return await say_json(nodes)
+        return await say_json([node_json(node) for node in nodes])
     if not can_draw():
         return await say(picture.summary(nodes), *_body(nodes, None))
     traffic = _Traffic()

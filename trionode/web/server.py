@@ -2,7 +2,6 @@
 
 import errno
 import logging
-import re
 import secrets
 import socket
 from collections.abc import AsyncIterator
@@ -18,7 +17,7 @@ from hypercorn.trio.worker_context import WorkerContext
 from hypercorn.typing import ConnectionState
 
 from ..errors import ConfigError
-from ..net.addresses import Address, outward_host, parse_address
+from ..net.addresses import Address, outward_host
 from ..node import Node
 from ..world import open_background
 from .app import App
@@ -33,15 +32,6 @@ _CURES = {
     errno.EADDRNOTAVAIL: "that is not an address of this machine; 0.0.0.0 is all of them",
     errno.EACCES: "permission denied; choose a port above 1023",
 }
-
-
-def parse_http_address(text: str) -> Address:
-    authority = text.strip().removeprefix("http://").removesuffix("/")
-    if bare := re.fullmatch(r":?([0-9]+)", authority):
-        authority = f"127.0.0.1:{bare[1]}"
-    if not re.fullmatch(r"(\[.*\]|[^:/]+):[^:/]+", authority):
-        raise ConfigError(f"cannot serve HTTP on {text!r}: give a port or host:port, such as 0.0.0.0:7471")
-    return parse_address(authority)
 
 
 @asynccontextmanager

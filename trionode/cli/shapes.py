@@ -1,0 +1,76 @@
+"""What ``--json`` prints of a status. The keys are promised, so they do not follow the wire's messages."""
+
+from dataclasses import asdict
+from typing import Any
+
+from ..wire.status import CopyStatus, NodeStatus, PeerStatus, TaskStatus, TransferStatus
+
+Json = dict[str, Any]
+
+
+def node_json(node: NodeStatus) -> Json:
+    return {
+        "name": node.name,
+        "address": node.address,
+        "draining": node.draining,
+        "statistics": asdict(node.statistics),
+        "memory_budget": node.memory_budget,
+        "disk_budget": node.disk_budget,
+        "spills": node.spills,
+        "evictions": node.evictions,
+        "names": node.names,
+        "clients": node.clients,
+        "fetching": node.fetching,
+        "peers": [_peer_json(peer) for peer in node.peers],
+        "transfers": [_transfer_json(transfer) for transfer in node.transfers],
+        "largest": [copy_json(copy) for copy in node.largest],
+        "tasks": _tasks_json(node.tasks),
+    }
+
+
+def copy_json(copy: CopyStatus) -> Json:
+    return {
+        "id": copy.id,
+        "size": copy.size,
+        "kind": copy.kind,
+        "kept": copy.kept,
+        "in_memory": copy.in_memory,
+        "on_disk": copy.on_disk,
+        "names": copy.names,
+        "refs": copy.refs,
+        "holds": copy.holds,
+        "views": copy.views,
+    }
+
+
+def _peer_json(peer: PeerStatus) -> Json:
+    return {
+        "name": peer.name,
+        "address": peer.address,
+        "state": peer.state,
+        "sent_from_memory": peer.sent_from_memory,
+        "sent_from_disk": peer.sent_from_disk,
+        "received": peer.received,
+        "queued": peer.queued,
+    }
+
+
+def _transfer_json(transfer: TransferStatus) -> Json:
+    return {
+        "id": transfer.id,
+        "name": transfer.name,
+        "source": transfer.source,
+        "done": transfer.done,
+        "size": transfer.size,
+    }
+
+
+def _tasks_json(tasks: TaskStatus) -> Json:
+    return {
+        "workers": tasks.workers,
+        "running": tasks.running,
+        "waiting": tasks.waiting,
+        "pending": tasks.pending,
+        "done": tasks.done,
+        "failed": tasks.failed,
+    }
