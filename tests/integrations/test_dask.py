@@ -6,11 +6,13 @@ from pathlib import Path
 import pytest
 
 from tests.support import SECRET
+from tests.test_public_surface import parameters
 from tools import netns
 from trionode import ConfigError
 
 pytest.importorskip("distributed")
 
+from trionode.integrations import dask
 from trionode.integrations.dask import TrionodePlugin, get_session
 
 
@@ -51,6 +53,14 @@ def test_the_manuals_example_runs_and_leaves_nothing_behind(run_scenario):
 def test_a_bad_option_is_refused_before_any_worker_sees_it(options):
     with pytest.raises(ConfigError, match=next(iter(options))):
         TrionodePlugin(**options)
+
+
+def test_the_promised_names_and_signatures():
+    """Add to these, and never take away."""
+    assert dask.__all__ == ["TrionodePlugin", "get_session"]
+    assert parameters(TrionodePlugin) == "*, memory=None, disk=None, port=0, tls=False, secret=None"
+    assert parameters(get_session) == "client=None"
+    assert TrionodePlugin.name == "trionode"
 
 
 def test_a_session_needs_a_dask_cluster():

@@ -88,6 +88,43 @@ async def test_metrics_count_bytes_by_peer_and_source_and_name_no_object():
     assert set(re.findall(r"^\| `(trionode_\w+)`", manual, re.M)) == {name for name, *_ in found}
 
 
+async def test_the_promised_routes_and_metrics():
+    """Add to these, and never take away."""
+    async with served(2) as (_, _, url):
+        for target in f"/?{url.query}", "/healthz", "/metrics":
+            status, text, _ = await fetch(url, target)
+            assert status == 200
+    assert url.path == "/" and url.query.startswith("token=")
+    families = parser.text_string_to_metric_families(text)
+    assert {(s.name, family.type, *sorted(s.labels)) for family in families for s in family.samples} == {
+        ("trionode_node_info", "gauge", "node"),
+        ("trionode_draining", "gauge"),
+        ("trionode_peers", "gauge", "state"),
+        ("trionode_clients", "gauge"),
+        ("trionode_sent_bytes_total", "counter", "peer", "source"),
+        ("trionode_received_bytes_total", "counter", "peer"),
+        ("trionode_sent_chunks_total", "counter"),
+        ("trionode_send_queue_objects", "gauge", "peer"),
+        ("trionode_fetch_queue_objects", "gauge"),
+        ("trionode_store_used_bytes", "gauge", "tier"),
+        ("trionode_store_budget_bytes", "gauge", "tier"),
+        ("trionode_store_objects", "gauge"),
+        ("trionode_spills_total", "counter"),
+        ("trionode_evictions_total", "counter"),
+        ("trionode_names", "gauge"),
+        ("trionode_workers", "gauge"),
+        ("trionode_tasks_running", "gauge"),
+        ("trionode_tasks_waiting", "gauge"),
+        ("trionode_tasks_pending", "gauge"),
+        ("trionode_tasks_ended_total", "counter", "outcome"),
+    }
+    assert set(re.findall(r'(state|source|tier|outcome)="(\w+)"', text)) == {
+        *[("state", value) for value in ("alive", "suspect", "down", "exited")],
+        *[(label, value) for label in ("source", "tier") for value in ("memory", "disk")],
+        *[("outcome", value) for value in ("done", "failed")],
+    }
+
+
 async def test_the_page_and_its_feed_need_the_token():
     async with served() as (_, url):
         for query in "", "token=", "token=wrong", "token=%C3%A9%FF", url.query[:-1], url.query + "x":
