@@ -193,7 +193,7 @@ function largest(rows) {
     ["Object", "", ([, copy]) => label(copy.names[0] ?? copy.id)],
     ["Size", "number", ([, copy]) => size(copy.size)],
     ["Where", "", ([node, copy]) => [label(node), element("small", "", where(copy))]],
-    ["Kept by", "minor wraps quiet", ([node, copy]) => keepers(node, copy)],
+    ["Held by", "minor wraps quiet", ([node, copy]) => keepers(node, copy)],
   ];
   return table(columns, rows, "The stores are empty.");
 }
