@@ -14,10 +14,13 @@ from typing import Any, NoReturn, Self, TypeVar, cast, overload
 from . import client as _client
 from . import node as _node
 from .api import session as _session
+from .api.agent import Obj
+from .api.getting import peek
+from .api.paths import PathLike
 from .api.portal import Call, Portal
 from .api.progress import ProgressCallback
+from .api.putting import Copies
 from .api.ref import Ref
-from .api.session import Copies, Obj, PathLike
 from .errors import ClosedError
 from .net.secret import load_secret
 from .records import ObjectInfo, PeerInfo, Statistics
@@ -140,7 +143,7 @@ class Session:
         progress: ProgressCallback | None = None,
         timeout: float | None = None,
     ) -> Any:
-        if progress is None and (found := self._portal.session._peek(obj, copy)):
+        if progress is None and (found := peek(self._portal.session._agent, obj, copy)):
             return found[0]
         return self._run(lambda session: session.get(obj, wait=wait, copy=copy, progress=progress), timeout)
 

@@ -117,7 +117,7 @@ class Node(Session):
         for page in pages(names):
             s.naming.apply(Names(list(page), {}), stored=True)
             await trio.lowlevel.checkpoint()
-        self._remove_unnamed()
+        await self._remove_unnamed()
         jobs = [
             s.mesh.run,
             s.sender.scheduler.run,
@@ -142,11 +142,14 @@ class Node(Session):
             await trio.sleep(min(self._services.mesh.timing.tick_s, 0.25))
             await self._services.store.tidy(limits.IDLE_MEMORY_S)
 
-    def _remove_unnamed(self) -> None:
+    async def _remove_unnamed(self) -> None:
         """Only names outlive a node, so nothing else should stay in its data directory."""
         store, records = self._services.store, self._services.directory.records
-        for id in [id for id in store.copies if id not in records or not records[id].names]:
-            store.remove(id)
+        for page in store.copies.pages():
+            for id in page:
+                if not ((record := records.get(id)) and record.names):
+                    store.remove(id)
+            await trio.lowlevel.checkpoint()
 
     async def _stop(self) -> None:
         await self._local.close()
@@ -157,9 +160,10 @@ class Node(Session):
         """Every task has ended. Memory that a view still reads is left alone."""
         store = self._services.store
         if store.shelf.disk.durable:
-            self._remove_unnamed()
+            await self._remove_unnamed()
             await store.shelf.commit()
-        self._services.directory.records.clear()
+        self._services.owner.graph.close()
+        await self._services.directory.close()
         await store.close()
 
 

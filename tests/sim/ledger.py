@@ -69,7 +69,7 @@ class Ledger:
 
     def named_at(self, life):
         records = life.services.directory.records
-        return [id for id, record in records.items() if record.names and life in self.keepers(id)]
+        return [id for id in records if records[id].names and life in self.keepers(id)]
 
     def on_exit(self, life, handed_over=()):
         sim = self._sim
@@ -79,7 +79,8 @@ class Ledger:
         can_hand_over = sim.only_drains and any(
             not mesh.draining and mesh.me.member.incarnation in known for mesh in meshes
         )
-        for id, copy in life.services.store.copies.items():
+        for copy in life.services.store.copies.values():
+            id = copy.descriptor.id
             if copy.kept and self.keepers(id) == [life]:
                 named = life.services.directory.records[id].names
                 if can_hand_over and not sim.cramped and named and id in handed_over:

@@ -91,3 +91,24 @@ async def test_a_holder_that_was_cut_off_hears_of_a_name_before_it_frees(nursery
         await trio.sleep(0.1)
     network.unblock(to_witness)
     assert await holder.node.get("new", wait=True) == b"precious"
+
+
+@staged
+async def test_an_object_is_not_called_lost_while_a_suspect_node_may_have_it(nursery, network, machines):
+    owner, keeper, reader = machines
+    ref = await owner.node.put(b"precious")
+    await reader.node.stat(ref)  # from here on it has a ref, and knows only of the owner's copy
+    await owner.node.push(ref, "n1")
+    await trio.sleep(1)
+    reader.life.services.directory.records[ref._key].holders = ("n0",)
+    routes = [(keeper.host, reader.host), (reader.host, keeper.host)]
+    network.block(routes)
+    await trio.sleep(6)
+    owner.life.services.store.remove(ref._key)
+
+    async def heal():
+        await trio.sleep(3)
+        network.unblock(routes)
+
+    nursery.start_soon(heal)
+    assert await reader.node.get(ref) == b"precious"

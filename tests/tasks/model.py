@@ -4,13 +4,6 @@ from trionode.tasks.task import Task
 from trionode.wire.work import Blob, Spec
 
 
-class Submitter:
-    number = 1
-
-    def __init__(self):
-        self.tasks = {}
-
-
 def make_task(inputs=(), *, returns=1, retries=3, on=None, label="f", code=b"f", **resources):
     spec = Spec(label, code[:16], Blob("plain", b"", b""), returns, {"cpu": 1.0, **resources})
-    return Task(spec, Blob("pickle", b"", code), list(inputs), retries, on, "3", Submitter())
+    return Task(spec, Blob("pickle", b"", code), tuple(inputs), retries, on, "3", 1)

@@ -1,5 +1,7 @@
 """Tasks at the edges of the limits and of the store."""
 
+import gc
+
 import pytest
 import trio
 import trio.testing
@@ -9,6 +11,7 @@ from tests.support import MiB
 from tests.support.waiting import wait_empty
 from tests.tasks.support import held, nodes, ones, same, total
 from trionode import LimitError, limits
+from trionode.testing import open_cluster
 
 
 @pytest.mark.parametrize("most", [600, pytest.param(limits.TASK_REFS, marks=pytest.mark.slow)])
@@ -106,3 +109,14 @@ async def test_wait_returns_for_more_results_than_the_store_holds():
         assert await node.get(await node.submit(same, 1)) == 1
         del refs
         await wait_empty(node)
+
+
+async def test_refs_and_tasks_give_the_garbage_collector_nothing_to_visit():
+    async with open_cluster(1, workers=1) as (node,):
+        await node.get(await node.submit(abs, -1))
+        gc.collect()
+        before = len(gc.get_objects())
+        refs = [await node.submit(abs, await node.put(-number)) for number in range(1000)]
+        await node.wait(refs, len(refs))
+        gc.collect()
+        assert len(gc.get_objects()) - before < 500

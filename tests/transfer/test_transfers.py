@@ -238,3 +238,13 @@ async def test_a_relay_that_fails_half_way_is_routed_around(fate):
         assert list(caught.value.failures) == ["relay"]
         assert (await origin.statistics()).bytes_sent <= 2 * 2 * len(DATA)
         assert [(await node.statistics()).bytes_received for node in others] == [2 * len(DATA)] * 7
+
+
+async def test_a_failed_target_does_not_stop_a_push_that_takes_several_messages(monkeypatch):
+    monkeypatch.setattr("trionode.api.pushing._PUSH_ITEMS", 2)
+    async with open_cluster(2) as (a, b):
+        refs = await a.put_many(range(5))
+        with pytest.raises(trionode.PushError) as caught:
+            await a.push(refs, ["nobody", b.name])
+        assert list(caught.value.failures) == ["nobody"]
+        assert (await b.statistics()).objects == 5

@@ -5,6 +5,7 @@ To merge, tabulate or plot saved results, see python -m tools.bench.report.
 """
 
 import argparse
+import compileall
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -45,6 +46,9 @@ def main() -> int:
         return 0
     if reason := netns.why_unavailable():
         sys.exit(reason)
+    # As pip does for the baselines. Where Python may not write bytecode, each node would compile it anew.
+    for folder in "trionode", "tools":
+        compileall.compile_dir(machine.ROOT / folder, quiet=1)
     setting = machine.describe()
     outcomes = []
     for name in args.workloads or workloads.names():

@@ -3,11 +3,13 @@
 import math
 import re
 import unicodedata
-from collections.abc import Mapping
-from typing import Literal
+from collections.abc import Iterable, Mapping
+from typing import Literal, TypeVar
 
 from .. import limits
 from ..errors import ConfigError, LimitError
+
+T = TypeVar("T")
 
 _SIZE = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(i?)(b?)|b|bytes?)?", re.ASCII | re.IGNORECASE)
 
@@ -46,6 +48,12 @@ def check_count(count: int, what: str, least: int) -> int:
     if isinstance(count, bool) or not hasattr(count, "__index__") or not least <= count < 2**63:
         raise ConfigError(f"{what} is a whole number from {least} up, not {count!r}")
     return int(count)
+
+
+def check_many(items: Iterable[T], expected: str) -> Iterable[T]:
+    if isinstance(items, str | bytes) or not isinstance(items, Iterable):
+        raise TypeError(f"{expected}, not {type(items).__name__}")
+    return items
 
 
 def check_copies(copies: int | Literal["all"]) -> int | Literal["all"]:

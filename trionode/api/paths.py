@@ -16,6 +16,8 @@ from ..values import PathWriter
 from ..wire import client_messages as ask
 from ..wire.objects import Descriptor
 
+PathLike = str | os.PathLike[str]
+
 _PIECE_BLOCKS = 4
 
 
@@ -24,7 +26,7 @@ async def write_path(
     host: Host,
     id: bytes,
     found: Descriptor,
-    path: str | os.PathLike[str],
+    path: PathLike,
     replace: bool,
     run_thread: RunThread,
     progress: OnProgress | None,

@@ -4,19 +4,21 @@ import functools
 import os
 import sys
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
 from xxhash import xxh3_128, xxh3_128_digest
 
 from .. import limits, values
-from ..errors import ConfigError, LimitError
+from ..errors import ConfigError, LimitError, PickleRefusedError
 from ..store.mapping import scratch
 from ..values import Encoded
-from ..wire.client_messages import Submit
+from ..wire.client_messages import Refs, Submit
 from ..wire.work import Blob, Spec
+from .agent import Agent
 from .checks import check_count, check_name, check_resources
+from .putting import store
 from .ref import Ref
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -25,17 +27,13 @@ _LARGE_FUNCTIONS = 4  # kept in the store after their tasks, so that each goes t
 _ONE_CPU = {"cpu": 1.0}
 
 
-class TaskBuilder:
-    def __init__(
-        self,
-        store: Callable[[Encoded], Awaitable[Ref[Any]]],
-        keys: Callable[[Sequence[Any]], Awaitable[list[bytes]]],
-    ) -> None:
-        self._store, self._keys = store, keys
+class TaskSubmitter:
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
         self._large: OrderedDict[bytes, Ref[Any]] = OrderedDict()
         self._latest: tuple[bytes, Blob] | None = None  # the same function is usually submitted many times
 
-    async def build(
+    async def submit(
         self,
         fn: Callable[..., Any],
         args: Sequence[object],
@@ -44,8 +42,12 @@ class TaskBuilder:
         retries: int,
         on: str | None,
         resources: Mapping[str, float] | None,
-    ) -> tuple[Submit, list[Any]]:
-        """The message, and the refs that must outlive sending it."""
+    ) -> list[Ref[Any]]:
+        agent = self._agent
+        if not agent.allow_pickle:
+            raise PickleRefusedError(
+                "a task's function travels by pickle, and this session has allow_pickle=False"
+            )
         if not callable(fn):
             raise TypeError(f"submit takes a function and then its arguments, not {type(fn).__name__}")
         if returns is not None and (returns := check_count(returns, "returns", 1)) > limits.TASK_RETURNS:
@@ -71,10 +73,11 @@ class TaskBuilder:
         if encoded.size < limits.SMALL_BYTES:
             call = Blob(encoded.kind, encoded.meta, encoded.to_bytes())
         else:
-            call, refs = len(refs), [*refs, await self._store(encoded)]
+            call, refs = len(refs), [*refs, await store(agent, encoded)]
         spec = Spec(_label(fn), function, call, returns, needs)
         on = None if on is None else check_name(on, "node's name")
-        return Submit(spec, blob, await self._keys(refs) if refs else [], retries, on, PYTHON), refs
+        message = Submit(spec, blob, await agent.ids(refs) if refs else [], retries, on, PYTHON)
+        return [Ref(agent.host, id) for id in (await agent.host.call(message, Refs)).ids]
 
     def _small_function(self, code: Encoded) -> tuple[bytes, Blob]:
         data = code.to_bytes()
@@ -88,7 +91,7 @@ class TaskBuilder:
             code.read_into(start, part := buffer[: code.size - start])
             hasher.update(part)
         digest = hasher.digest()
-        ref = self._large[digest] = self._large.get(digest) or await self._store(code)
+        ref = self._large[digest] = self._large.get(digest) or await store(self._agent, code)
         self._large.move_to_end(digest)
         while len(self._large) > _LARGE_FUNCTIONS:
             self._large.popitem(last=False)

@@ -1,6 +1,7 @@
 """One session's standing at its host: its refs, handles and tasks, and the answers to its questions."""
 
 import itertools
+import sys
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -16,7 +17,8 @@ from ..objects.inboxes import Inbox
 from ..records import Kind, PeerInfo
 from ..store.copies import Contents
 from ..store.draft import Draft
-from ..tasks.task import Result, Task
+from ..store.table import Table
+from ..tasks.task import Task
 from ..wire import client_messages as ask
 from ..wire.client_messages import Ended, Handle, Infos, Refs
 from ..wire.messages import Message
@@ -45,14 +47,13 @@ class Account:
     ) -> None:
         self.number = next(_numbers)
         self.label = label
-        self.print = print
-        self.refs: dict[bytes, int] = {}
+        self.refs = Table[int]()
         self.handles: dict[int, Held] = {}
-        self.tasks: dict[Task, None] = {}
         self.resolver = resolver
         self._s, self._inspector = services, inspector
         self._handle_numbers = itertools.count(1)
-        services.accounts[self.number] = services.owner.submitters[self.number] = self
+        services.accounts[self.number] = self
+        services.owner.printers[self.number] = print
 
     def answer(self, message: Message, progress: OnProgress | None) -> Answer:
         if (handler := _HANDLERS.get(type(message))) is None:
@@ -62,8 +63,8 @@ class Account:
     async def close(self) -> None:
         """End everything but the leases and uploads, whose memory the client may still touch."""
         s = self._s
-        del s.accounts[self.number], s.owner.submitters[self.number]
-        for tasks in pages(list(reversed(self.tasks))):  # newest first, so that none starts as another ends
+        del s.accounts[self.number], s.owner.printers[self.number]
+        for tasks in pages(s.owner.graph.tasks_of(self.number)[::-1]):  # or one would start as another ends
             s.owner.cancel(tasks)
             await trio.lowlevel.cancel_shielded_checkpoint()
         self.drop(
@@ -71,14 +72,14 @@ class Account:
                 [], [key for key, held in self.handles.items() if not isinstance(held, Contents | Draft)]
             )
         )
-        for page in pages(list(self.refs)):
-            self.drop(ask.Drop([id for id in page for _ in range(self.refs[id])], []))
+        for page in self.refs.pages():
+            self.drop(ask.Drop([id for id, count in page.items() for _ in range(count)], []))
             await trio.lowlevel.cancel_shielded_checkpoint()
 
     # Refs and handles.
 
     def _granted(self, id: bytes) -> bytes:
-        self.refs[id] = self.refs.get(id, 0) + 1
+        self.refs[id] = (self.refs.get(id) or 0) + 1
         return id
 
     def add_handle(self, held: Held) -> int:
@@ -92,7 +93,7 @@ class Account:
 
     def drop(self, message: ask.Drop, progress: None = None) -> None:
         for id in message.ids:
-            if not (count := self.refs.pop(id, 0)):
+            if not (count := self.refs.pop(id)):
                 raise ProtocolError("it dropped a ref that it does not have")
             if count > 1:
                 self.refs[id] = count - 1
@@ -234,8 +235,16 @@ class Account:
             isinstance(spec.function, bytes) and message.function is None
         ):
             raise ProtocolError("a task is malformed")
-        inputs = list(map(self.resolver.subject, message.arguments))
-        task = Task(spec, message.function, inputs, message.retries, message.on, message.python, self)
+        inputs = tuple(map(self.resolver.subject, message.arguments))
+        task = Task(
+            spec,
+            message.function,
+            inputs,
+            message.retries,
+            message.on,
+            sys.intern(message.python),
+            self.number,
+        )
         return Refs([self._granted(id) for id in owner.submit(task)])
 
     async def _submit_later(self, message: ask.Submit) -> Refs:
@@ -246,16 +255,7 @@ class Account:
         return refs
 
     async def _wait(self, message: ask.Wait, progress: None) -> Ended:
-        subjects = list(map(self.resolver.subject, message.ids))
-        results = [subject for subject in subjects if isinstance(subject, Result)]
-        await self.resolver.settle(results, message.count - (len(subjects) - len(results)))
-        return Ended(
-            [
-                at
-                for at, subject in enumerate(subjects)
-                if isinstance(subject, Record) or subject.checksum is not None or subject.settled
-            ]
-        )
+        return Ended(await self.resolver.wait(message.ids, message.count))
 
     # Watching.
 

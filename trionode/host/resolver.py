@@ -1,6 +1,5 @@
 """From a name or a ref to an object's bytes, starting again if the name moves or the result is rebuilt."""
 
-from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
@@ -14,9 +13,9 @@ from ..net.link import OnProgress
 from ..objects.directory import Record
 from ..store.copies import Contents
 from ..store.mapping import scratch
-from ..tasks.task import Result
+from ..tasks.task import Result, Watcher
 from ..wire.messages import Ok
-from ..wire.objects import Located, Version, incarnation_of, public_id
+from ..wire.objects import Located, Version, incarnation_of, pages, public_id
 from ..wire.peer_messages import Abort, Describe, Described
 from .services import Services
 
@@ -52,30 +51,58 @@ class Resolver:
         else:
             self._s.directory.unref(subject)
 
-    async def settle(self, results: Sequence[Result], count: int) -> None:
-        """Wait until ``count`` of these have ended, well or badly."""
-        waiting = Counter(result for result in results if not result.settled)
-        missing, enough = count - (len(results) - waiting.total()), trio.Event()
-        if missing <= 0:
-            return
+    async def wait(self, ids: Sequence[bytes], count: int) -> list[int]:
+        """Wait until the tasks of ``count`` of these have ended, well or badly. Returns which have."""
+        ended: list[int] = []
+        waiting: dict[Result, tuple[int, ...]] = {}
+        watched: list[Result] = []
+        enough = trio.Event()
 
         def watcher(result: Result) -> None:
-            nonlocal missing
-            missing -= waiting[result]
-            waiting[result] = 0
-            if missing <= 0:
+            ended.extend(waiting.pop(result, ()))
+            if len(ended) >= count:
                 enough.set()
 
-        for result in waiting:
-            self.ref(result)
-            result.watchers = result.watchers or {}
-            result.watchers[watcher] = None
+        only = (watcher,)
         try:
-            await enough.wait()
+            for at, id in enumerate(ids):
+                found = self.subject(id)
+                if isinstance(found, Record) or found.has_ended:
+                    ended.append(at)
+                elif found in waiting:
+                    waiting[found] += (at,)
+                else:
+                    waiting[found] = (at,)
+                    watched.append(found)
+                    self.ref(found)
+                    found.watchers += only
+                if not (at + 1) % limits.PAGE_ITEMS:
+                    await trio.lowlevel.checkpoint()
+            if len(ended) < count:
+                await enough.wait()
+            return sorted(ended)
         finally:
-            for result in waiting:
-                (result.watchers or {}).pop(watcher, None)
-                self.unref(result)
+            for page in pages(watched):
+                for result in page:
+                    self._unwatch(result, watcher)
+                await _pause_after(page)
+
+    async def _settle(self, result: Result) -> None:
+        settled = trio.Event()
+
+        def watcher(result: Result) -> None:
+            settled.set()
+
+        self.ref(result)
+        result.watchers += (watcher,)
+        try:
+            await settled.wait()
+        finally:
+            self._unwatch(result, watcher)
+
+    def _unwatch(self, result: Result, watcher: Watcher) -> None:
+        result.watchers = tuple([other for other in result.watchers if other is not watcher])
+        self.unref(result)
 
     async def _outcome(self, result: Result) -> Record:
         while True:
@@ -86,7 +113,7 @@ class Resolver:
                     f"the ref to {public_id(result.id)} was released while a call needed it"
                 )
             if (record := result.record) is None:
-                await self.settle([result], 1)
+                await self._settle(result)
             elif self._s.fetcher.is_reachable(record) or not self._rebuild(result, record):
                 return record
 
@@ -123,7 +150,7 @@ class Resolver:
                     record.refs += 1
                     records.append(record)
                     origins.append(origin)
-                    if not len(records) % (8 * limits.PAGE_ITEMS):
+                    if not len(records) % limits.PAGE_ITEMS:
                         await trio.lowlevel.checkpoint()
                     # A small object takes less time to fetch than to hold. If it is gone, we start again.
                     large = record.descriptor.size >= limits.SMALL_BYTES
@@ -160,10 +187,13 @@ class Resolver:
                         continue
                     raise
             finally:
-                for record, origin in zip(records, origins, strict=True):
-                    if reads and not used and isinstance(origin, Result):
+                for origin in origins if reads and not used else ():
+                    if isinstance(origin, Result):
                         origin.uses -= 1
-                    s.directory.unref(record)
+                for page in pages(records):
+                    for record in page:
+                        s.directory.unref(record)
+                    await _pause_after(page)
 
     def open_nowait(self, key: bytes | str) -> Contents | None:
         s = self._s
@@ -267,3 +297,9 @@ class Resolver:
             s.directory.unref(record)
             raise
         return record.descriptor.id
+
+
+async def _pause_after(page: Sequence[object]) -> None:
+    """Lets the loop run during a long clean-up, which a cancellation must not cut short."""
+    if len(page) == limits.PAGE_ITEMS:
+        await trio.lowlevel.cancel_shielded_checkpoint()

@@ -6,14 +6,13 @@ from collections.abc import Iterator, Sequence
 
 import trio
 
-from .. import limits
 from ..mesh.mesh import for_each
 from ..mesh.peer import Peer
 from ..records import Statistics
 from ..store.copies import Contents, Copy, format_size
 from ..store.draft import Draft
 from ..transfer.sends import Traffic
-from ..wire.objects import attempt_id, pages, public_id
+from ..wire.objects import attempt_id, public_id
 from ..wire.peer_messages import AskStatus, Status
 from ..wire.status import CopyStatus, NodeStatus, PeerStatus, TaskStatus, TransferStatus
 from .services import Services
@@ -62,8 +61,8 @@ class Inspector:
     async def status(self, largest: int = 0) -> NodeStatus:
         s, graph, workers = self._s, self._s.owner.graph, self._s.executor.pool.workers
         top: list[Copy] = []
-        for page in pages(list(s.store.copies.values()), 10 * limits.PAGE_ITEMS) if largest else ():
-            top = heapq.nlargest(min(largest, _LISTED), [*top, *page], key=_weight)
+        for page in s.store.copies.pages() if largest else ():
+            top = heapq.nlargest(min(largest, _LISTED), [*top, *page.values()], key=_weight)
             await trio.lowlevel.checkpoint()
         explained, transfers = await self.explain(top), await self._transfers()
         running = sum(bool(worker.jobs) for worker in workers)

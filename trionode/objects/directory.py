@@ -7,6 +7,7 @@ import trio
 from msgspec import Struct
 
 from ..store.store import Store
+from ..store.table import Table
 from ..wire.objects import Descriptor, Located, make_id
 
 
@@ -36,12 +37,18 @@ class Directory:
     def __init__(self, name: str, incarnation: int, store: Store) -> None:
         self.name = name
         self.store = store
-        self.records: dict[bytes, Record] = {}
+        self.records = Table[Record]()
         self.releases: defaultdict[str, list[bytes]] = defaultdict(list)  # owed to each peer
         self.released = trio.lowlevel.ParkingLot()
         self._incarnation = incarnation
         self._counter = 0
         store.is_needed = self._is_pinned
+
+    async def close(self) -> None:
+        for page in self.records.pages():
+            for id in page:
+                self.records.pop(id)
+            await trio.lowlevel.checkpoint()
 
     def new_id(self) -> bytes:
         self._counter += 1
@@ -71,7 +78,7 @@ class Directory:
         if not (record.refs or record.pins or record.names or record.holds):
             id = record.descriptor.id
             if self.records.get(id) is record:
-                del self.records[id]
+                self.records.pop(id)
                 self.store.remove(id)
 
     def unref(self, record: Record) -> None:

@@ -4,7 +4,7 @@ The node owns each transfer, and callers only wait. It stops when its last waite
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import trio
 
@@ -81,7 +81,7 @@ class Fetcher:
         self._receiver = Receiver(mesh, directory.store, self, traffic)
         self.pulls = self._receiver.pulls
         self._unsearched: list[Arrival] = []  # with no usable holder, and waiting for a survey
-        self._stranded: list[Arrival] = []  # waiting for a holder to come back
+        self._stranded: list[Arrival] = []  # waiting for a holder, or a node that may be one, to come back
         mesh.on_changed.append(self._on_peer_changed)
 
     def start(
@@ -180,11 +180,11 @@ class Fetcher:
                 )
             if holder is not None:
                 self._receiver.request(arrival, holder)
-            elif not arrival.searched:
+            elif not arrival.searched or any(peer.alive for peer in arrival.unasked):
                 if not self._unsearched:
                     self._mesh.nursery.start_soon(self._search)
                 self._unsearched.append(arrival)
-            elif any(not peer.down for peer in self._candidates(arrival)):
+            elif any(not peer.down for peer in self._candidates(arrival)) or _suspects(arrival.unasked):
                 self._stranded.append(arrival)
             else:
                 self.failed([arrival], self._verdict(arrival))
@@ -194,9 +194,12 @@ class Fetcher:
         """The hints have run out, so ask everyone."""
         arrivals, self._unsearched = [arrival for arrival in self._unsearched if not arrival.ended], []
         records = [self._directory.records[arrival.descriptor.id] for arrival in arrivals]
+        peers = self._mesh.peers.values()
+        skipped = _suspects(peers)
         await self._holds.survey(records, self._mesh.alive())
+        unasked = (*skipped, *_suspects(peers))
         for arrival in arrivals:
-            arrival.searched = True
+            arrival.searched, arrival.unasked = True, unasked
         self._route(arrivals)
 
     def _on_peer_changed(self, peer: Peer) -> None:
@@ -281,3 +284,7 @@ class Fetcher:
                 arrival.ruled_out += (source.name,)
                 arrival.breaks = 0
         self._route(arrivals)
+
+
+def _suspects(peers: Iterable[Peer]) -> list[Peer]:
+    return [peer for peer in peers if peer.state == "suspect"]

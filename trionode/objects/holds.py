@@ -105,7 +105,9 @@ class Holds:
                 await trio.lowlevel.checkpoint()
 
     def _repeat_holds(self, peer: Peer) -> None:
-        self.hold_at(peer, [record for record in self._records.values() if peer.name in record.held_at])
+        """In one step, so that the holds reach a restarted peer before the names that would free its copies."""
+        name = peer.name
+        self.hold_at(peer, [record for record in self._records.values() if name in record.held_at])
 
     def _on_have(self, peer: Peer, message: Have) -> None:
         wanted, unwanted = [], []
@@ -139,12 +141,12 @@ class Holds:
     async def review(self, peer: Peer) -> None:
         """The peer's names are merged, so its releases can be trusted from here on."""
         peer.synced, link = True, peer.link
-        for page in pages(list(self._records.values())):
-            held = [record.descriptor.id for record in page if peer.name in record.holds]
+        for page in self._records.pages():
+            held = [id for id, record in page.items() if peer.name in record.holds]
             named = [
                 id
-                for record in page
-                if record.names and (copy := self._copies.get(id := record.descriptor.id)) and copy.kept
+                for id, record in page.items()
+                if record.names and (copy := self._copies.get(id)) and copy.kept
             ]
             for ids, is_held in (held, True), (named, False):
                 if ids and link is not None:
@@ -166,7 +168,8 @@ class Holds:
             self._release(peer, filter(None, map(self._records.get, message.ids)))
 
     def _end_holds(self, peer: Peer) -> None:
-        records = [record for record in self._records.values() if peer.name in record.holds]
+        name = peer.name
+        records = [record for record in self._records.values() if name in record.holds]
         if records and self._out_of_step():
             self._directory.pin(records)
             self._mesh.nursery.start_soon(self._unpin_in_step, records)

@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Awaitable
 
-import trio
 from msgspec.structs import replace
 
 from ..errors import ClosedError, NameTakenError
@@ -13,6 +12,7 @@ from ..net.link import OnProgress
 from ..wire.peer_messages import Deliver
 from .directory import Directory, Record
 from .keeping import Keeper, progress_to
+from .signals import Signals
 
 
 class Inbox:
@@ -28,24 +28,12 @@ class Inboxes:
         self._mesh, self._directory, self._keeper = mesh, directory, keeper
         self._open: dict[str, Inbox] = {}
         self._delivered: dict[str, dict[str, int]] = {}  # sender → inbox → the next serial
-        self._changed: dict[str, trio.lowlevel.ParkingLot] = {}
+        self._changed = Signals()
         mesh.route(Deliver, self._on_deliver)
         mesh.on_gone.append(self._on_gone)
 
     def _on_gone(self, peer: Peer) -> None:
         self._delivered.pop(peer.name, None)
-
-    async def _wait(self, name: str) -> None:
-        lot = self._changed.setdefault(name, trio.lowlevel.ParkingLot())
-        try:
-            await lot.park()
-        finally:
-            if not lot and self._changed.get(name) is lot:
-                del self._changed[name]
-
-    def _notify(self, name: str) -> None:
-        if lot := self._changed.pop(name, None):
-            lot.unpark_all()
 
     def open(self, name: str, capacity: int) -> Inbox:
         if name in self._open:
@@ -53,7 +41,7 @@ class Inboxes:
                 f"the inbox {name!r} is already open on this node: it has one reader at a time"
             )
         inbox = self._open[name] = Inbox(name, capacity)
-        self._notify(name)
+        self._changed.notify(name)
         return inbox
 
     def close(self, inbox: Inbox) -> None:
@@ -61,20 +49,20 @@ class Inboxes:
         del self._open[inbox.name]
         while inbox.records:
             self._directory.unref(inbox.records.popleft())
-        self._notify(inbox.name)
+        self._changed.notify(inbox.name)
 
     async def first(self, inbox: Inbox) -> Record:
         while not inbox.records:
             if inbox.closed:
                 raise ClosedError(f"the inbox {inbox.name!r} is closed")
-            await self._wait(inbox.name)
+            await self._changed.wait(inbox.name)
         return inbox.records[0]
 
     def remove_first(self, inbox: Inbox) -> None:
         if inbox.records:
             self._directory.unref(inbox.records.popleft())
             inbox.free += 1
-            self._notify(inbox.name)
+            self._changed.notify(inbox.name)
 
     def _on_deliver(self, peer: Peer, message: Deliver) -> Awaitable[None]:
         self._keeper.hold_for(peer, message.keep)
@@ -94,7 +82,7 @@ class Inboxes:
         while (start := position()) < len(objects):
             inbox = self._open.get(message.inbox)
             if inbox is None or not inbox.free:
-                await self._wait(message.inbox)
+                await self._changed.wait(message.inbox)
                 continue
             part = objects[start : start + inbox.free]
             before = sum(found.descriptor.size for found in objects[:start]) if progress else 0
@@ -113,4 +101,4 @@ class Inboxes:
             finally:
                 inbox.free += unused
                 self._directory.unpin(records)
-                self._notify(inbox.name)
+                self._changed.notify(inbox.name)

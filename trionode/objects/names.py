@@ -16,6 +16,7 @@ from .claims import Claims
 from .directory import Directory, Record
 from .holds import Holds
 from .name_table import NameTable, check, labels
+from .signals import Signals
 
 log = logging.getLogger("trionode")
 
@@ -32,7 +33,7 @@ class Naming:
         self._store = directory.store
         self._durable = self._store.shelf.disk.durable
         self._claims = Claims(mesh, self._describe_one)
-        self._watchers: dict[str, trio.lowlevel.ParkingLot] = {}
+        self._watchers = Signals()
         mesh.names_digest = lambda: self.table.digest
         mesh.route(Names, self._on_names)
         mesh.route(AskName, lambda peer, message: self._describe_one(message.name))
@@ -46,12 +47,7 @@ class Naming:
         while (version := self.table.resolve(name)) is None or (version.writer, version.serial) == unlike:
             if not wait:
                 raise not_found(name)
-            lot = self._watchers.setdefault(name, trio.lowlevel.ParkingLot())
-            try:
-                await lot.park()
-            finally:
-                if not lot and self._watchers.get(name) is lot:
-                    del self._watchers[name]
+            await self._watchers.wait(name)
         return version
 
     async def is_stale(self, name: str, version: Version) -> bool:
@@ -181,8 +177,7 @@ class Naming:
                     unannounced.append(record)
                 if version.copies > 1:
                     self.on_replicated(record)
-                if self._watchers and (lot := self._watchers.pop(label, None)):
-                    lot.unpark_all()
+                self._watchers.notify(label)
             for version in old.versions:
                 record = self.record_of(version)
                 record.names -= 1

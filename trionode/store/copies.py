@@ -44,6 +44,8 @@ class Copy(Struct, gc=False, eq=False):
     recorded: bool = False  # the index has a row for it, or is about to
     indexed: bool = False  # that row is committed, and covers the whole object
     charged: bool = False  # a small object counts against the disk budget
+    older: "Copy | None" = None  # its neighbours in the order of use, while it is in memory
+    newer: "Copy | None" = None
     # Only large objects have these.
     sums: "array[int] | None" = None
     extent: Extent | None = None

@@ -8,18 +8,58 @@ from .copies import Copy
 _BATCH_ITEMS = 4096
 
 
+class Recency:
+    """The copies in memory, least recently used first.
+
+    They are linked to each other, because an ``OrderedDict`` of a million stalls when it grows, and again in
+    each full garbage collection.
+    """
+
+    def __init__(self) -> None:
+        self._oldest: Copy | None = None
+        self._newest: Copy | None = None
+
+    def __iter__(self) -> Iterator[Copy]:
+        copy = self._oldest
+        while copy is not None:
+            yield copy
+            copy = copy.newer
+
+    def add(self, copy: Copy) -> None:
+        copy.older = newest = self._newest
+        if newest is None:
+            self._oldest = copy
+        else:
+            newest.newer = copy
+        self._newest = copy
+
+    def discard(self, copy: Copy) -> None:
+        older, newer = copy.older, copy.newer
+        if newer is not None:
+            newer.older = older
+        elif copy is self._newest:
+            self._newest = older
+        else:
+            return
+        if older is None:
+            self._oldest = newer
+        else:
+            older.newer = newer
+        copy.older = copy.newer = None
+
+
 class Eviction:
     def __init__(self, is_needed: Callable[[bytes], bool]) -> None:
-        self.in_memory: OrderedDict[bytes, Copy] = OrderedDict()
+        self.in_memory = Recency()
         self.cached_on_disk: OrderedDict[bytes, Copy] = OrderedDict()
         self._is_needed = is_needed
 
     def touch(self, copy: Copy) -> None:
-        id = copy.descriptor.id
-        if id in self.in_memory:
-            self.in_memory.move_to_end(id)
-        if id in self.cached_on_disk:
-            self.cached_on_disk.move_to_end(id)
+        if copy.newer is not None:
+            self.in_memory.discard(copy)
+            self.in_memory.add(copy)
+        if copy.descriptor.id in self.cached_on_disk:
+            self.cached_on_disk.move_to_end(copy.descriptor.id)
 
     def is_evictable(self, copy: Copy) -> bool:
         return not copy.kept and not self._is_needed(copy.descriptor.id)
@@ -30,7 +70,7 @@ class Eviction:
         Small ones go ``batch_bytes`` at a time, to share a commit.
         """
         victims, freed, spare = [], 0, self._spare_on_disk()
-        for copy in self.in_memory.values():
+        for copy in self.in_memory:
             size = copy.descriptor.size
             if freed >= needed and (freed >= batch_bytes or not copy.small):
                 break

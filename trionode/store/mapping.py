@@ -115,11 +115,6 @@ def scratch(size: int) -> memoryview:
     return memory[start : start + size].data
 
 
-def copy_into(target: memoryview, source: bytes | memoryview) -> None:
-    """Assigning to a memoryview would hold the GIL."""
-    np.copyto(np.frombuffer(target, np.uint8), np.frombuffer(source, np.uint8))
-
-
 def seal_view(memory: memoryview) -> memoryview:
     """A read-only view from which the writable one cannot be reached."""
     return Base(np.frombuffer(memory, np.uint8).ctypes.data, len(memory), False, memory).view()

@@ -13,7 +13,8 @@ import threading
 import weakref
 from typing import Self
 
-from .mapping import LINUX, Base, Mapping, copy_into, scratch
+from ..values.payload import copy_into
+from .mapping import LINUX, Base, Mapping, scratch
 
 if LINUX:
     import fcntl

@@ -19,6 +19,7 @@ from .eviction import Eviction
 from .mapping import scratch
 from .pins import unpin_on_error
 from .shelf import Shelf
+from .table import Table
 from .turns import Turns
 
 _SPILL_BYTES = 4 * limits.MiB  # small objects spill about this much at a time, to share a commit
@@ -29,7 +30,7 @@ class Store:
         self.budget_bytes = budget_bytes
         self.shelf = shelf
         self.arena = Arena(budget_bytes, shared=shared)
-        self.copies: dict[bytes, Copy] = {}
+        self.copies = Table[Copy]()
         self.unfinished: dict[bytes, tuple[Copy, int]] = {}  # transfers that a restart cut short
         self.spills = self.evictions = 0
         self.is_needed: Callable[[bytes], bool] = lambda id: False  # then even a cached copy must stay
@@ -65,10 +66,11 @@ class Store:
         await self._trim(trio.current_time() - idle_s)
 
     async def close(self) -> None:
-        for copy in self._resident.values():
-            copy.data = copy.extent = None
-        self._resident.clear()
-        self.copies.clear()
+        for page in self.copies.pages():
+            for id, copy in page.items():
+                self._unload(copy)
+                self.copies.pop(id)
+            await trio.lowlevel.checkpoint()
         await self.tidy(-math.inf)
 
     async def _trim(self, idle_before: float) -> None:
@@ -89,7 +91,7 @@ class Store:
                 self.shelf.nudge()
 
     def remove(self, id: bytes) -> None:
-        if (copy := self.copies.pop(id, None)) is None:
+        if (copy := self.copies.pop(id)) is None:
             return
         self._unload(copy)
         copy.borrowed = None
@@ -101,7 +103,7 @@ class Store:
         if copy.data is not None:
             self._small_bytes -= len(copy.data)
         copy.data = copy.extent = copy.lease = None
-        self._resident.pop(copy.descriptor.id, None)
+        self._resident.discard(copy)
 
     def has(self, copy: Copy) -> bool:
         return self.copies.get(copy.descriptor.id) is copy
@@ -114,7 +116,8 @@ class Store:
     def add_small_nowait(self, descriptor: Descriptor, data: bytes, kept: bool) -> None:
         """The caller has checked ``has_room``."""
         if descriptor.id not in self.copies:
-            self.copies[descriptor.id] = self._resident[descriptor.id] = Copy(descriptor, kept, data)
+            copy = self.copies[descriptor.id] = Copy(descriptor, kept, data)
+            self._resident.add(copy)
             self._small_bytes += len(data)
 
     async def add_small(self, objects: Sequence[tuple[Descriptor, bytes]], kept: bool) -> None:
@@ -157,9 +160,10 @@ class Store:
         if checksum not in (None, found):
             raise CorruptObjectError("the blocks that arrived are not those of this object")
         copy.descriptor = replace(copy.descriptor, checksum=found)
+        assert copy.descriptor.id not in self.copies
         self.copies[copy.descriptor.id] = copy
         if copy.extent is not None:
-            self._resident[copy.descriptor.id] = copy
+            self._resident.add(copy)
         if copy.file is not None and not copy.kept:
             self._cached_on_disk[copy.descriptor.id] = copy
         draft.close()
@@ -194,7 +198,7 @@ class Store:
     def restored(self, copy: Copy, extent: Extent) -> None:
         if self.has(copy) and copy.extent is None:
             copy.extent, copy.borrowed = extent, None
-            self._resident[copy.descriptor.id] = copy
+            self._resident.add(copy)
 
     # Making room.
 

@@ -5,10 +5,12 @@ No I/O, and no recursion: a chain may be as deep as memory allows.
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Sequence
+from itertools import chain
 
 from .. import limits
 from ..errors import ObjectLostError, TaskCancelledError
 from ..objects.directory import Directory, Record
+from ..store.table import Table
 from ..wire.messages import Failure
 from ..wire.objects import public_id
 from ..wire.work import Blob
@@ -21,9 +23,10 @@ class Graph:
     def __init__(
         self, directory: Directory, on_ready: Callable[[Task], None], on_end: Callable[[Task], None]
     ):
-        self.results: dict[bytes, Result] = {}  # those that have refs
+        self.results = Table[Result]()  # those that have refs
         self.pending = self.done = self.failed = 0
         self._directory, self._on_ready, self._on_end = directory, on_ready, on_end
+        self._unended: dict[int, dict[Task, None]] = {}  # by submitter, oldest first
         self._lineage = OrderedDict[Task, int]()  # ended tasks that can run again, oldest first, with weights
         self._lineage_bytes = 0
         self._lineage_functions = Counter[int]()  # by identity: each copy is weighed once
@@ -32,10 +35,9 @@ class Graph:
 
     def add(self, task: Task) -> list[bytes]:
         """Returns the ids of its results, with one ref to each."""
-        for _ in range(task.spec.returns or 1):
-            result = Result(self._directory.new_id(), task)
+        task.results = tuple([Result(self._directory.new_id(), task) for _ in range(task.spec.returns or 1)])
+        for result in task.results:
             self.results[result.id] = result
-            task.results.append(result)
         task.wanted = len(task.results)
         if task.function is not None:
             if len(self._functions) > _SHARED_FUNCTIONS:
@@ -51,6 +53,17 @@ class Graph:
         self.await_inputs(task)
         return ids
 
+    def tasks_of(self, submitter: int) -> list[Task]:
+        """Those that have not ended, oldest first."""
+        return list(self._unended.get(submitter, ()))
+
+    def close(self) -> None:
+        """Undo the cycles of the tasks that are left."""
+        for task in chain(self._lineage, *self._unended.values()):
+            for result in task.results:
+                result.task = result.dependants = None
+            task.inputs = task.results = task.awaited = ()
+
     def hold(self, result: Result) -> None:
         result.refs += 1
         if result.refs == 1:
@@ -61,7 +74,7 @@ class Graph:
     def release(self, result: Result) -> None:
         result.refs -= 1
         if not result.refs:
-            del self.results[result.id]
+            self.results.pop(result.id)
             self._set_record(result, None)
             if (task := result.task) is not None and self._want_less(task):
                 self._retire(task)
@@ -87,7 +100,7 @@ class Graph:
 
     def _activate(self, task: Task) -> None:
         task.state = State.WAITING
-        task.submitter.tasks[task] = None
+        self._unended.setdefault(task.submitter, {})[task] = None
         self.pending += 1
         task.awaited = tuple([input for input in task.inputs if isinstance(input, Result)])
         for result in task.awaited:
@@ -182,22 +195,20 @@ class Graph:
         """Returns a dependant for each of its results that it waited for."""
         self._on_end(task)
         task.state = State.ENDED
-        del task.submitter.tasks[task]
+        del self._unended[task.submitter][task]
+        if not self._unended[task.submitter]:
+            del self._unended[task.submitter]
         self.pending -= 1
         dependants: list[Task] = []
         for result in task.results:
             dependants += result.dependants or ()
             result.dependants = None
-            for watcher in list(result.watchers or ()):
+            for watcher in result.watchers:
                 watcher(result)
         held, task.awaited = task.awaited, ()
         if keep_lineage and task.wanted:
-            for index, input in enumerate(task.inputs if held else ()):
-                # A small result that cannot be made again is kept, like an input that was put.
-                if isinstance(input, Result) and input.task is None and (record := input.record):
-                    if record.descriptor.size < limits.SMALL_BYTES:
-                        record.refs += 1
-                        task.inputs[index] = record
+            if held:
+                task.inputs = tuple(map(_lasting, task.inputs))
             self._join_lineage(task)
         else:
             self._retire(task)
@@ -233,12 +244,21 @@ class Graph:
             self._leave_lineage(task)
             for result in task.results:
                 result.task = None
-            inputs, task.inputs, task.results, task.function = task.inputs, [], [], None
+            inputs, task.inputs, task.results, task.function = task.inputs, (), (), None
             for input in inputs:
                 if isinstance(input, Record):
                     self._directory.unref(input)
                 elif (producer := input.task) is not None and self._want_less(producer):
                     todo.append(producer)
+
+
+def _lasting(input: Result | Record) -> Result | Record:
+    """A small result that cannot be made again is kept, like an input that was put."""
+    if isinstance(input, Result) and input.task is None and (record := input.record):
+        if record.descriptor.size < limits.SMALL_BYTES:
+            record.refs += 1
+            return record
+    return input
 
 
 def _lost(result: Result, why: str) -> Failure:

@@ -1,6 +1,6 @@
 """Sends this node's ready tasks to other nodes' workers, and acts on how they end."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import trio
 
@@ -19,7 +19,7 @@ from .graph import Graph
 from .outbox import Outbox
 from .placement import Placement, Site
 from .roster import Roster
-from .task import Result, State, Submitter, Task
+from .task import Result, State, Task
 
 _REVIEW_S = 0.05  # how often to ask again whether waiting still beats moving
 _SETBACKS = 16  # times that a task may be sent back for lack of an argument
@@ -29,7 +29,7 @@ _UNFORGOTTEN = 256  # outcomes that an executor may keep for us until the next t
 class Owner:
     def __init__(self, mesh: Mesh, directory: Directory, holds: Holds, fetcher: Fetcher) -> None:
         self.graph = Graph(directory, self._on_ready, self._on_end)
-        self.submitters: dict[int, Submitter] = {}
+        self.printers: dict[int, Callable[[str], None]] = {}  # by submitter
         self.room = trio.lowlevel.ParkingLot()
         self._mesh, self._directory, self._holds, self._fetcher = mesh, directory, holds, fetcher
         self._placement = Placement(mesh.name)
@@ -136,7 +136,7 @@ class Owner:
                 record.held_at = adding(record.held_at, site.name) if record.held_at else there
         # When a worker is killed, the jobs queued in it go back, and one of them may just have begun.
         quick = task.retries > 0 and self._placement.is_quick(task)
-        job = Job(ids, task.spec, list(map(self._directory.locate, records)), task.submitter.number, quick)
+        job = Job(ids, task.spec, list(map(self._directory.locate, records)), task.submitter, quick)
         self._outbox.add(site.name, job, task.function)
 
     def _on_refused(self, name: str, job: Job, error: LimitError) -> None:
@@ -246,8 +246,8 @@ class Owner:
         return self.graph.fail(task, failure)
 
     def _on_output(self, peer: Peer, message: Output) -> None:
-        if (submitter := self.submitters.get(message.submitter)) is not None:
-            submitter.print(message.text)
+        if (printer := self.printers.get(message.submitter)) is not None:
+            printer(message.text)
 
 
 def _records(task: Task) -> list[Record]:

@@ -1,19 +1,18 @@
-"""A task and its results, as their owner sees them."""
+"""A task and its results, as their owner sees them.
+
+The garbage collector ignores both, so that a long queue causes no pause. The graph must undo their cycles.
+"""
 
 import enum
-from collections.abc import Callable, Sequence
-from typing import Protocol
+from collections.abc import Callable
+
+from msgspec import Struct
 
 from ..objects.directory import Record
 from ..wire.messages import Failure
 from ..wire.work import Blob, Spec
 
-
-class Submitter(Protocol):
-    number: int
-    tasks: dict["Task", None]  # those that have not ended
-
-    def print(self, text: str) -> None: ...
+Watcher = Callable[["Result"], None]
 
 
 class State(enum.Enum):
@@ -23,55 +22,50 @@ class State(enum.Enum):
     ENDED = enum.auto()
 
 
-class Result:
-    __slots__ = ("checksum", "dependants", "failure", "id", "record", "refs", "task", "uses", "watchers")
-
-    def __init__(self, id: bytes, task: "Task") -> None:
-        self.id = id
-        self.task: Task | None = task  # None once it can no longer be made
-        self.record: Record | None = None  # the object, which it has a ref to
-        self.failure: Failure | None = None
-        self.refs = 1  # sessions, and tasks that have not ended
-        self.uses = 0  # how often its bytes were handed out; then a rebuild must give the same ones
-        self.checksum: int | None = None
-        self.dependants: list[Task] | None = None
-        self.watchers: dict[Callable[[Result], None], None] | None = None
+class Result(Struct, gc=False, eq=False):
+    id: bytes
+    task: "Task | None"  # None once it can no longer be made
+    record: Record | None = None  # the object, which it has a ref to
+    failure: Failure | None = None
+    refs: int = 1  # sessions, and tasks that have not ended
+    uses: int = 0  # how often its bytes were handed out; then a rebuild must give the same ones
+    checksum: int | None = None
+    dependants: "list[Task] | None" = None
+    watchers: tuple[Watcher, ...] = ()
 
     @property
     def settled(self) -> bool:
         return self.record is not None or self.failure is not None
 
+    @property
+    def has_ended(self) -> bool:
+        """Whether its task has ended once. It may be running again, to rebuild it."""
+        return self.checksum is not None or self.settled
 
-class Task:
-    __slots__ = (
-        "attempt", "awaited", "blockers", "bytes_at", "function", "inputs", "key", "on", "python", "rebuilding",
-        "recalled", "results", "retries", "serial", "setbacks", "site", "spec", "state", "submitter",
-        "total_bytes", "wanted",
-    )  # fmt: skip
 
-    def __init__(
-        self,
-        spec: Spec,
-        function: Blob | None,
-        inputs: list[Result | Record],
-        retries: int,
-        on: str | None,
-        python: str,
-        submitter: Submitter,
-    ) -> None:
-        self.spec, self.function, self.inputs = spec, function, inputs
-        self.retries, self.on, self.python, self.submitter = retries, on, python, submitter
-        self.results: list[Result] = []
-        self.awaited: Sequence[Result] = ()  # the inputs that other tasks make; held until it ends
-        self.state = State.WAITING
-        self.blockers = 0
-        self.wanted = 0  # its results that have refs, and the tasks with lineage that read them
-        self.rebuilding = False
-        self.attempt = self.setbacks = self.serial = self.total_bytes = 0
-        self.key = b""  # of its current job
-        self.site = ""
-        self.bytes_at: dict[str, int] | None = None
-        self.recalled = False
+class Task(Struct, gc=False, eq=False):
+    spec: Spec
+    function: Blob | None
+    inputs: tuple[Result | Record, ...]
+    retries: int
+    on: str | None
+    python: str
+    submitter: int  # the number of its session's account
+    results: tuple[Result, ...] = ()
+    awaited: tuple[Result, ...] = ()  # the inputs that other tasks make; held until it ends
+    state: State = State.WAITING
+    blockers: int = 0
+    wanted: int = 0  # its results that have refs, and the tasks with lineage that read them
+    rebuilding: bool = False
+    attempt: int = 0
+    setbacks: int = 0
+    # Placement's.
+    serial: int = 0
+    total_bytes: int = 0
+    bytes_at: dict[str, int] | None = None
+    key: bytes = b""  # of its current job
+    site: str = ""
+    recalled: bool = False
 
     @property
     def weight_bytes(self) -> int:

@@ -31,6 +31,7 @@ class Arrival(Struct, eq=False, gc=False):
     reported: int = 0
     ruled_out: tuple[str, ...] = ()
     searched: bool = False
+    unasked: tuple[Peer, ...] = ()  # the peers that were suspect during that search
     damaged: bool = False
     breaks: int = 0  # links lost since it last advanced
 

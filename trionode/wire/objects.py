@@ -14,7 +14,7 @@ from ..records import Kind
 T = TypeVar("T")
 
 ID_BYTES = 16
-_ATTEMPT_BYTES = 3
+ATTEMPT_BYTES = 3
 
 Id = Annotated[bytes, Meta(min_length=ID_BYTES, max_length=ID_BYTES)]
 Count = Annotated[int, Meta(ge=0)]
@@ -63,7 +63,7 @@ class NameState(Fields, frozen=True):
 
 
 def make_id(incarnation: int, counter: int) -> bytes:
-    return (incarnation << 64 | counter << 8 * _ATTEMPT_BYTES).to_bytes(ID_BYTES)
+    return (incarnation << 64 | counter << 8 * ATTEMPT_BYTES).to_bytes(ID_BYTES)
 
 
 def incarnation_of(id: bytes) -> int:
@@ -72,11 +72,11 @@ def incarnation_of(id: bytes) -> int:
 
 def attempt_id(id: bytes, attempt: int) -> bytes:
     """Each attempt at a task stores its results under its own ids, so an id never has two contents."""
-    return id[:-_ATTEMPT_BYTES] + attempt.to_bytes(_ATTEMPT_BYTES)
+    return id[:-ATTEMPT_BYTES] + attempt.to_bytes(ATTEMPT_BYTES)
 
 
 def public_id(id: bytes) -> str:
-    return id[:-_ATTEMPT_BYTES].hex()
+    return id[:-ATTEMPT_BYTES].hex()
 
 
 def root_checksum(sums: "array[int]") -> int:

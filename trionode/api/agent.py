@@ -1,0 +1,84 @@
+"""A session's way to its host: refs and names go there as ids, and a task's error comes back with its cause."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+
+import trio
+
+from .. import limits, values
+from ..errors import TaskError
+from ..host.base import Host
+from ..net.link import M, OnProgress
+from ..store.copies import RunThread
+from ..wire import client_messages as ask
+from ..wire.client_messages import Refs
+from ..wire.messages import Message
+from ..wire.objects import pages
+from .checks import check_name
+from .ref import Ref, check_live
+
+Obj = Ref[Any] | str
+
+
+class Agent:
+    def __init__(self, host: Host, run_thread: RunThread, allow_pickle: bool) -> None:
+        self.host = host
+        self.run_thread = run_thread
+        self.allow_pickle = allow_pickle
+
+    async def ask(self, message: Message, expect: type[M], progress: OnProgress | None = None) -> M:
+        try:
+            return await self.host.call(message, expect, progress)
+        except TaskError as error:
+            raise error from self.cause(error)
+
+    def cause(self, error: TaskError) -> BaseException | None:
+        return values.decode_exception(error._pickled_cause, allow_pickle=self.allow_pickle)
+
+    async def lookup(self, name: str, wait: bool = False) -> Ref[Any]:
+        return Ref(self.host, (await self.ask(ask.Lookup(check_name(name), wait), Refs)).ids[0])
+
+    async def key(self, obj: Obj) -> bytes | str:
+        return check_name(obj) if isinstance(obj, str) else await self.id(obj)
+
+    async def id(self, ref: Ref[Any]) -> bytes:
+        """The id of a ref at our host. One from another session is adopted, for as long as it lives."""
+        if check_live(ref)._host is self.host:
+            return ref._key
+        adopted = ref._adopted = ref._adopted or {}
+        if self.host not in adopted:
+            ours: Ref[Any] = Ref(self.host, (await self.ask(ask.Adopt(ref._key), Refs)).ids[0])
+            check_live(ref)
+            adopted = ref._adopted = (ref._adopted or {}) | {self.host: ours}
+        return adopted[self.host]._key
+
+    def owns(self, obj: object) -> bool:
+        """Whether this is a live ref of this session's."""
+        return type(obj) is Ref and obj._host is self.host and hasattr(obj, "_live")
+
+    async def ids(self, refs: Sequence[Ref[Any]]) -> list[bytes]:
+        ids: list[bytes] = []
+        for page in pages(refs):
+            if ids:
+                await trio.lowlevel.checkpoint()
+            ids += [ref._key if self.owns(ref) else await self.id(ref) for ref in page]
+        return ids
+
+    @asynccontextmanager
+    async def holding(self, objs: Sequence[Obj]) -> AsyncIterator[list[bytes]]:
+        """Their ids. A name is looked up for the length of the block, and no traceback prolongs that."""
+        looked_up: dict[str, Ref[Any]] = {}
+        ids: list[bytes] = []
+        try:
+            for page in pages(objs):
+                for obj in page:
+                    if isinstance(obj, str) and obj not in looked_up:
+                        looked_up[obj] = await self.lookup(obj)
+                ids += await self.ids([looked_up[obj] if isinstance(obj, str) else obj for obj in page])
+                if len(page) == limits.PAGE_ITEMS:
+                    await trio.lowlevel.checkpoint()
+            yield ids
+        finally:
+            for ref in looked_up.values():
+                ref.release()

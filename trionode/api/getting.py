@@ -1,0 +1,74 @@
+"""From refs and names to values."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import trio
+
+from .. import limits, values
+from ..errors import TaskError
+from ..store.copies import Contents
+from ..wire.objects import pages
+from .agent import Agent, Obj
+from .progress import ProgressCallback, Reporting
+from .ref import Ref
+
+_THREAD_BYTES = 4 * limits.MiB  # decoding this much may copy for long enough to be worth a thread
+_PAGES_TOGETHER = 8  # enough to keep the links busy, and few enough to start without stalling the loop
+
+
+async def get(agent: Agent, obj: Obj, wait: bool, copy: bool, progress: ProgressCallback | None) -> Any:
+    (contents,) = await _open(agent, [await agent.key(obj)], wait, progress)
+    if _is_slow(contents, copy):
+        return await agent.run_thread(_decode, agent, contents, copy)
+    return _decode(agent, contents, copy)
+
+
+async def get_many(agent: Agent, objs: Sequence[Obj], progress: ProgressCallback | None) -> list[Any]:
+    found: list[Any] = []
+    await trio.lowlevel.checkpoint()
+    for part in pages(objs, _PAGES_TOGETHER * limits.PAGE_ITEMS):
+        keys = [await agent.key(obj) for obj in part]
+        for page in pages(await _open(agent, keys, False, progress)):
+            for contents in page:
+                if _is_slow(contents, False):
+                    found.append(await agent.run_thread(_decode, agent, contents, False))
+                else:
+                    found.append(_decode(agent, contents, False))
+            if len(page) == limits.PAGE_ITEMS:
+                await trio.lowlevel.checkpoint()
+    return found
+
+
+def peek(agent: Agent, obj: Obj, copy: bool) -> list[Any]:
+    """The value, in a list, if it is at hand without the event loop. From any thread."""
+    if isinstance(obj, Ref) and agent.owns(obj) and agent.host.pid == os.getpid():
+        if (contents := agent.host.peek(obj._key)) is not None:
+            return [_decode(agent, contents, copy)]
+    return []
+
+
+async def _open(
+    agent: Agent, keys: list[bytes | str], wait: bool, progress: ProgressCallback | None
+) -> list[Contents]:
+    try:
+        with Reporting(progress) as report:
+            return await agent.host.get(keys, wait, report)
+    except TaskError as error:
+        raise error from agent.cause(error)
+
+
+def _is_slow(contents: Contents, copy: bool) -> bool:
+    return len(contents.data) >= _THREAD_BYTES and (copy or contents.kind in ("bytes", "plain", "folder"))
+
+
+def _decode(agent: Agent, contents: Contents, copy: bool) -> Any:
+    return values.decode(
+        contents.kind,
+        contents.meta,
+        contents.data,
+        allow_pickle=agent.allow_pickle,
+        copy=copy,
+        private=contents.private,
+    )

@@ -1,0 +1,104 @@
+"""From values to refs: small ones by message and in batches, large ones through the host's store."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import trio
+
+from .. import limits, values
+from ..net.link import OnProgress
+from ..store.mapping import scratch
+from ..values import Encoded, Payload
+from ..wire import client_messages as ask
+from ..wire.client_messages import Refs
+from ..wire.messages import Ok
+from ..wire.work import Blob
+from .agent import Agent
+from .checks import check_copies, check_name
+from .progress import ProgressCallback, Reporting
+from .ref import Ref
+
+Copies = int | Literal["all"]
+
+_BATCH_BYTES = limits.MiB  # of small values in one call to the host
+
+
+async def store(
+    agent: Agent, payload: Payload, borrow: bool = False, progress: OnProgress | None = None
+) -> Ref[Any]:
+    host = agent.host
+    if payload.size >= limits.SMALL_BYTES:
+        return Ref(host, await host.put_large(payload, borrow, progress))
+    if isinstance(payload, Encoded):
+        data = payload.to_bytes()
+    else:
+        await agent.run_thread(payload.read_into, 0, buffer := scratch(payload.size))
+        data = bytes(buffer)
+    answer = await host.call(ask.PutSmall([Blob(payload.kind, payload.meta, data)]), Refs)
+    ref: Ref[Any] = Ref(host, answer.ids[0])
+    if progress is not None:
+        progress(host.name, len(data), len(data))
+    return ref
+
+
+async def store_and_publish(
+    agent: Agent,
+    payload: Payload,
+    name: str | None,
+    replace: bool,
+    copies: Copies,
+    borrow: bool,
+    progress: ProgressCallback | None,
+) -> Ref[Any]:
+    name, copies = None if name is None else check_name(name), check_copies(copies)
+    if name is not None and not replace and payload.size >= limits.SMALL_BYTES:
+        await agent.ask(ask.CheckFree(name), Ok)
+    ref = None
+    try:
+        with Reporting(progress) as report:
+            ref = await store(agent, payload, borrow, report)
+            if name is not None or copies != 1:
+                await agent.ask(ask.Publish(ref._key, name, bool(replace), copies), Ok, report)
+    except BaseException:
+        if ref is not None:
+            ref.release()
+        raise
+    return ref
+
+
+async def store_many(
+    agent: Agent, many: Iterable[object], progress: ProgressCallback | None
+) -> list[Ref[Any]]:
+    refs: list[Ref[Any]] = []
+    batch: list[Blob] = []
+    batch_bytes = done = 0
+
+    async def send_batch() -> None:
+        nonlocal batch, batch_bytes, done
+        if batch:
+            refs.extend([Ref(agent.host, id) for id in (await agent.ask(ask.PutSmall(batch), Refs)).ids])
+        batch, batch_bytes, done = [], 0, done + batch_bytes
+        if report is not None:
+            report(agent.host.name, done, total)
+
+    payloads: Iterable[Encoded] = (values.encode(value, allow_pickle=agent.allow_pickle) for value in many)
+    if progress is not None:
+        payloads = list(payloads)
+        total = sum(payload.size for payload in payloads)
+    await trio.lowlevel.checkpoint()
+    try:
+        with Reporting(progress) as report:
+            for payload in payloads:
+                if payload.size < limits.SMALL_BYTES:
+                    batch.append(Blob(payload.kind, payload.meta, payload.to_bytes()))
+                else:
+                    await send_batch()
+                    refs.append(await store(agent, payload))
+                batch_bytes += payload.size
+                if batch_bytes >= _BATCH_BYTES or len(batch) >= limits.PAGE_ITEMS:
+                    await send_batch()
+            await send_batch()
+    except BaseException:
+        refs.clear()  # the traceback must not keep them
+        raise
+    return refs
