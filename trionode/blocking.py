@@ -13,15 +13,17 @@ from typing import Any, NoReturn, Self, TypeVar, cast, overload
 
 from . import client as _client
 from . import node as _node
+from . import values as _values
+from .api import getting, putting
 from .api import session as _session
 from .api.agent import Obj
-from .api.getting import peek
 from .api.paths import PathLike
 from .api.portal import Call, Portal
 from .api.progress import ProgressCallback
 from .api.putting import Copies
 from .api.ref import Ref
 from .errors import ClosedError
+from .host.shortcut import PATIENCE_S
 from .net.secret import load_secret
 from .records import ObjectInfo, PeerInfo, Statistics
 from .settings import Addresses, Settings
@@ -84,6 +86,12 @@ class Session:
         progress: ProgressCallback | None = None,
         timeout: float | None = None,
     ) -> Ref[T]:
+        if name is None and copies == 1 and progress is None and _is_patient(timeout):
+            agent = self._here(timeout).session._agent
+            payload = _values.encode(value, allow_pickle=agent.allow_pickle)
+            return putting.store_directly(agent, payload) or self._run(
+                lambda _: putting.store(agent, payload, not copy), timeout
+            )
         return self._run(
             lambda session: session.put(
                 value, name=name, replace=replace, copies=copies, copy=copy, progress=progress
@@ -143,8 +151,10 @@ class Session:
         progress: ProgressCallback | None = None,
         timeout: float | None = None,
     ) -> Any:
-        if progress is None and (found := peek(self._portal.session._agent, obj, copy)):
-            return found[0]
+        if progress is None:
+            agent = self._here(timeout).session._agent
+            if found := getting.get_directly(agent, obj, copy, may_wait=_is_patient(timeout)):
+                return found[0]
         return self._run(lambda session: session.get(obj, wait=wait, copy=copy, progress=progress), timeout)
 
     def get_many(
@@ -328,6 +338,11 @@ class _Refs(Iterator[Ref[Any]]):
                 raise
             if not (stale and call.failed):
                 return call.result()
+
+
+def _is_patient(timeout: float | None) -> bool:
+    """Whether a try on the shortcut is small beside the time limit."""
+    return timeout is None or (isinstance(timeout, int | float) and timeout >= 10 * PATIENCE_S)
 
 
 def _drawn(items: T) -> T:

@@ -64,13 +64,14 @@ async def run_client(
                     f"no node is listening at {address}: start one with `trionode run`, or give the address of another"
                 ) from error.__cause__
             raise
-        host = RemoteHost(stream, node.name, world.run_thread)
+        host = RemoteHost(stream, node, world.run_thread)
         nursery.start_soon(host.link.run)
         try:
             program = ascii(os.path.basename(sys.argv[0] if sys.argv else ""))[1:-1] or "python"
             timing = await host.greet(f"{program} (pid {os.getpid()})", map_memory=world.shared_memory)
             nursery.start_soon(host.watch_silence, timing)
             nursery.start_soon(host.run_sweeper)
+            nursery.start_soon(host.keep_shortcut, lambda: gate.dial(address), timing)
             yield Client(host, world, allow_pickle)
         finally:
             host.close()

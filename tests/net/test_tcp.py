@@ -103,16 +103,16 @@ async def test_a_dead_address_of_a_name_is_passed_over(listener, monkeypatch, fa
 @pytest.mark.skipif(sys.platform != "linux", reason="Linux's socket options")
 async def test_loopback_is_not_paced(pair):
     for stream in pair:
-        assert tcp._get_congestion(stream._socket) in (b"cubic", b"reno")
-        assert stream._socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
-        assert stream._socket.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+        assert tcp._get_congestion(stream.socket) in (b"cubic", b"reno")
+        assert stream.socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
+        assert stream.socket.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
 
 
 async def test_another_machine_gets_the_systems_congestion_control(listener, monkeypatch):
     monkeypatch.setattr(tcp, "is_loopback_host", lambda host: False)
     for stream in (await TcpNetwork().connect(listener.address), await listener.accept()):
         with socket.socket() as fresh:
-            assert tcp._get_congestion(stream._socket) == tcp._get_congestion(fresh)
+            assert tcp._get_congestion(stream.socket) == tcp._get_congestion(fresh)
         stream.close()
 
 

@@ -1,6 +1,5 @@
 """From refs and names to values."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,8 +10,8 @@ from ..errors import TaskError
 from ..store.copies import Contents
 from ..wire.objects import pages
 from .agent import Agent, Obj
+from .checks import check_name
 from .progress import ProgressCallback, Reporting
-from .ref import Ref
 
 _THREAD_BYTES = 4 * limits.MiB  # decoding this much may copy for long enough to be worth a thread
 _PAGES_TOGETHER = 8  # enough to keep the links busy, and few enough to start without stalling the loop
@@ -41,12 +40,13 @@ async def get_many(agent: Agent, objs: Sequence[Obj], progress: ProgressCallback
     return found
 
 
-def peek(agent: Agent, obj: Obj, copy: bool) -> list[Any]:
-    """The value, in a list, if it is at hand without the event loop. From any thread."""
-    if isinstance(obj, Ref) and agent.owns(obj) and agent.host.pid == os.getpid():
-        if (contents := agent.host.peek(obj._key)) is not None:
-            return [_decode(agent, contents, copy)]
-    return []
+def get_directly(agent: Agent, obj: Obj, copy: bool, *, may_wait: bool) -> list[Any]:
+    """The value, in a list, if it can be had without the event loop. From any thread."""
+    if not (isinstance(obj, str) or agent.owns(obj)):
+        return []
+    key = check_name(obj) if isinstance(obj, str) else obj._key
+    contents = agent.host.get_directly(key, may_wait=may_wait)
+    return [] if contents is None else [_decode(agent, contents, copy)]
 
 
 async def _open(

@@ -41,6 +41,14 @@ async def store(
     return ref
 
 
+def store_directly(agent: Agent, payload: Encoded) -> Ref[Any] | None:
+    """None if it takes the event loop. From any thread."""
+    if payload.size >= limits.SMALL_BYTES:
+        return None
+    id = agent.host.put_directly(Blob(payload.kind, payload.meta, payload.to_bytes()))
+    return None if id is None else Ref(agent.host, id)
+
+
 async def store_and_publish(
     agent: Agent,
     payload: Payload,

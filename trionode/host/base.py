@@ -16,6 +16,7 @@ from ..store.copies import Contents
 from ..values import Payload
 from ..wire.client_messages import Drop
 from ..wire.messages import Message
+from ..wire.work import Blob
 
 _LITTER_S = 0.005  # while refs keep ending, they are gathered for this long
 
@@ -52,8 +53,13 @@ class Host(ABC):
     def tell(self, message: Message, *, call_follows: bool = False) -> None:
         """Say something that has no answer."""
 
-    def peek(self, id: bytes) -> Contents | None:
-        """An object that is at hand without the event loop. From any thread."""
+    # For blocking callers, from any thread. None means that the call needs the event loop after all.
+
+    def get_directly(self, key: bytes | str, *, may_wait: bool) -> Contents | None:
+        return None
+
+    def put_directly(self, blob: Blob) -> bytes | None:
+        """The id of the new object, which the session has a ref to."""
         return None
 
     def closed_error(self) -> ClosedError:
@@ -75,9 +81,12 @@ class Host(ABC):
 
     def _wake_sweeper(self) -> None:
         self._sweeping = True
+        self._soon(self._litter.unpark_all)
+
+    def _soon(self, action: Callable[[], object]) -> None:
         if os.getpid() == self.pid:
             with contextlib.suppress(trio.RunFinishedError):
-                self._token.run_sync_soon(self._litter.unpark_all)
+                self._token.run_sync_soon(action)
 
     async def run_sweeper(self) -> None:
         while True:

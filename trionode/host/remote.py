@@ -1,7 +1,7 @@
 """The host of a client: a node at the other end of a link, whose memory it maps if it can."""
 
-from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import closing
 
 import trio
 
@@ -10,6 +10,7 @@ from ..errors import PeerUnreachableError, ProtocolError, TrionodeError
 from ..mesh.peer import Timing
 from ..net.link import Chunk, Link, LinkLostError, M, OnProgress
 from ..net.stream import Stream
+from ..net.tcp_stream import TcpStream
 from ..store.copies import Contents, RunThread, fill
 from ..store.filling import fill_memory
 from ..store.mapping import scratch, seal_view
@@ -19,12 +20,14 @@ from ..store.visitor import visit
 from ..values import Payload
 from ..wire import client_messages as ask
 from ..wire.client_messages import Drop, Handle, Parcels, Refs, Room
+from ..wire.handshake import Identity
 from ..wire.messages import Message, Ok
 from ..wire.work import Blob, Mapped
+from .at_hand import AtHand
 from .base import Host, print_output, reporter, too_large
 from .server import DIALECT
+from .shortcut import Shortcut
 
-_AT_HAND_BYTES = 32 * limits.MiB  # of small values that a mapped client keeps, to spare their round trips
 _UPLOAD_BLOCKS = 4
 
 
@@ -51,14 +54,17 @@ class _Download:
 
 
 class RemoteHost(Host):
-    def __init__(self, stream: Stream, name: str, run_thread: RunThread) -> None:
-        super().__init__(name)
-        self.link = Link(stream, DIALECT, self._handle, f"the host {name!r}")
+    def __init__(self, stream: Stream, identity: Identity, run_thread: RunThread) -> None:
+        super().__init__(identity.name)
+        self._identity = identity
+        self.link = Link(stream, DIALECT, self._handle, f"the host {self.name!r}")
         self.link.on_unwanted = self._give_back
         self.segment: Segment | None = None
         self._run_thread = run_thread
-        self._at_hand: OrderedDict[bytes, Blob] = OrderedDict()  # only objects that the session has refs to
-        self._at_hand_bytes = 0
+        self._at_hand = AtHand()
+        self._shortcut: Shortcut | None = None
+        self._shortcut_wanted = False
+        self._shortcut_due = trio.Event()
 
     async def greet(self, label: str, *, map_memory: bool) -> Timing:
         with trio.move_on_after(limits.HANDSHAKE_TIMEOUT_S):
@@ -82,7 +88,7 @@ class RemoteHost(Host):
     def close(self) -> None:
         self.closed = True
         self.segment = None  # views keep it, and with it our seat
-        self._at_hand.clear()
+        self._at_hand = AtHand()
         self.link.close()
 
     def _handle(self, message: Message) -> None:
@@ -100,9 +106,8 @@ class RemoteHost(Host):
             self.link.send(Drop([], [parcel.mapped.lease for parcel in answer.parcels if parcel.mapped]))
 
     def tell(self, message: Message, *, call_follows: bool = False) -> None:
-        for id in message.ids if self._at_hand and isinstance(message, Drop) else ():
-            if (blob := self._at_hand.pop(id, None)) is not None:
-                self._at_hand_bytes -= _weight(blob)
+        if isinstance(message, Drop):
+            self._at_hand.discard(message.ids)
         (self.link.send_with_next if call_follows else self.link.send)(message)
 
     async def call(self, message: Message, expect: type[M], progress: OnProgress | None = None) -> M:
@@ -132,27 +137,66 @@ class RemoteHost(Host):
         )
 
     def _remember(self, id: bytes, blob: Blob) -> None:
-        if self.segment is not None and id not in self._at_hand:
-            self._at_hand[id] = blob
-            self._at_hand_bytes += _weight(blob)
-            while self._at_hand_bytes > _AT_HAND_BYTES:
-                self._at_hand_bytes -= _weight(self._at_hand.popitem(last=False)[1])
+        if self.segment is not None:
+            self._at_hand.add(id, blob)
 
-    def peek(self, id: bytes) -> Contents | None:
-        blob = None if self.link.closed else self._at_hand.get(id)
-        return Contents(blob.kind, blob.meta, blob.data) if blob else None
+    def _peek(self, key: bytes | str) -> Contents | None:
+        return None if self.link.closed or isinstance(key, str) else self._at_hand.get(key)
+
+    # Without the event loop.
+
+    def get_directly(self, key: bytes | str, *, may_wait: bool) -> Contents | None:
+        if (contents := self._peek(key)) is not None or not may_wait:
+            return contents
+        answer = self._call_directly(ask.Get([ask.wrap(key)], False))
+        if not isinstance(answer, Parcels) or (blob := answer.parcels[0].blob) is None:
+            return None
+        if isinstance(key, bytes):
+            self._remember(key, blob)
+        return Contents(blob.kind, blob.meta, blob.data)
+
+    def put_directly(self, blob: Blob) -> bytes | None:
+        if not isinstance(answer := self._call_directly(ask.PutSmall([blob])), Refs):
+            return None
+        self._remember(answer.ids[0], blob)
+        return answer.ids[0]
+
+    def _call_directly(self, message: Message) -> Message | None:
+        if self._shortcut is not None:
+            return None if self.link.closed else self._shortcut.call(message)
+        if not self._shortcut_wanted:
+            self._shortcut_wanted = True
+            self._soon(self._shortcut_due.set)
+        return None
+
+    async def keep_shortcut(
+        self, dial: Callable[[], Awaitable[tuple[Stream, Identity]]], timing: Timing
+    ) -> None:
+        """Open it once a blocking caller wants it. Over a network or TLS, it would save too little."""
+        await self._shortcut_due.wait()
+        if self.segment is None or not isinstance(self.link.stream, TcpStream):
+            return
+        try:
+            stream, identity = await dial()
+        except TrionodeError:
+            return
+        with closing(stream):
+            if identity == self._identity and isinstance(stream, TcpStream):
+                with closing(Shortcut(stream.socket, DIALECT, self._on_late_answer)) as self._shortcut:
+                    while not self.link.closed:
+                        await trio.sleep(timing.tick_s)
+                        self._shortcut.call(None)
+
+    def _on_late_answer(self, answer: Message) -> None:
+        if isinstance(answer, Refs):
+            self.end_ref(answer.ids[0])
 
     # From the host.
 
     async def get(
         self, keys: Sequence[bytes | str], wait: bool, progress: OnProgress | None
     ) -> list[Contents]:
-        if (
-            len(keys) == 1
-            and not progress
-            and isinstance(keys[0], bytes)
-            and (contents := self.peek(keys[0]))
-        ):
+        if len(keys) == 1 and not progress and (contents := self._peek(keys[0])):
             await trio.lowlevel.checkpoint()
             return [contents]
         found: list[Contents] = []
@@ -238,7 +282,3 @@ class RemoteHost(Host):
                 except LinkLostError:
                     raise self._lost() from None
                 report(offset + len(data))
-
-
-def _weight(blob: Blob) -> int:
-    return len(blob.data) + 256

@@ -38,21 +38,24 @@ _OUTPUT_BYTES = (
 class Server:
     def __init__(self, services: Services, resolver: Resolver, inspector: Inspector) -> None:
         self._s, self._resolver, self._inspector = services, resolver, inspector
-        self._links: dict[Link, None] = {}
+        self._guests: dict[int, _Guest] = {}  # by incarnation
         services.mesh.on_tick.append(self._tick)
 
     async def accept(self, stream: Stream, identity: Identity) -> None:
         s = self._s
-        if len(self._links) >= limits.CLIENTS:
+        if (guest := self._guests.get(identity.incarnation)) is not None:
+            await guest.serve_shortcut(stream)
+            return
+        if len(self._guests) >= limits.CLIENTS:
             with trio.move_on_after(limits.HANDSHAKE_TIMEOUT_S):
                 await Link(stream, DIALECT, self._refuse, "a client").run()
             return
-        guest = _Guest(s, stream, self._resolver, self._inspector)
-        self._links[guest.link] = None
+        guest = self._guests[identity.incarnation] = _Guest(s, stream, self._resolver, self._inspector)
         try:
             await guest.link.run()
         finally:
-            del self._links[guest.link]
+            del self._guests[identity.incarnation]
+            guest.close_shortcut()
             if not s.mesh.leaving:
                 await guest.account.close()
             s.departed.append(guest.account)
@@ -65,9 +68,9 @@ class Server:
 
     def _tick(self) -> None:
         # A client may block for as long as it likes, so only the host's silence counts.
-        for link in self._links:
-            if link.idle:
-                link.send(ask.Beat())
+        for guest in self._guests.values():
+            if guest.link.idle:
+                guest.link.send(ask.Beat())
         self._reclaim()
 
     def _reclaim(self) -> None:
@@ -92,6 +95,7 @@ class _Guest:
         self.account = Account(services, resolver, inspector, "a client", self._print)
         self._s = services
         self._seated = False
+        self._shortcut: Link | None = None
         self._uploads: dict[int, int] = {}  # handle → token
 
     def _print(self, text: str) -> None:
@@ -134,6 +138,29 @@ class _Guest:
                 self._seated = True
                 return None
         return self.account.answer(message, progress)
+
+    # The client's second connection, on which a thread blocks for each answer.
+
+    async def serve_shortcut(self, stream: Stream) -> None:
+        self.close_shortcut()
+        self._shortcut = Link(stream, DIALECT, self._answer_at_once, self.link.label)
+        await self._shortcut.run()
+
+    def close_shortcut(self) -> None:
+        if self._shortcut is not None:
+            self._shortcut.close()
+
+    def _answer_at_once(self, message: Message) -> Answer:
+        """``Ok`` sends the client back to its link."""
+        assert self._shortcut is not None
+        self._shortcut.stay_awake()
+        match message:
+            case ask.PutSmall([blob]):
+                return self.account.answer(message, None) if self._s.store.has_room(len(blob.data)) else None
+            case ask.Get([key]):
+                contents = self.account.resolver.open_nowait(ask.unwrap(key))
+                return self._parcels([contents]) if contents and isinstance(contents.data, bytes) else None
+        raise ProtocolError(f"unexpected message {type(message).__name__} on a shortcut")
 
     # To the client.
 

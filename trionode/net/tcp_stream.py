@@ -80,7 +80,7 @@ def close_socket(sock: socket.socket) -> None:
 class TcpStream:
     def __init__(self, sock: socket.socket, remote_host: str) -> None:
         self.remote_host = remote_host
-        self._socket = adopt(sock)
+        self.socket = adopt(sock)
         self._drained = False
         for level, name, value in _OPTIONS:
             with suppress(AttributeError, OSError):  # each system has its own subset
@@ -96,14 +96,14 @@ class TcpStream:
             unsent = sum(map(len, batch))
             while True:
                 try:
-                    sent = self._socket.sendmsg(batch)
+                    sent = self.socket.sendmsg(batch)
                 except BlockingIOError:
                     sent = 0
                 unsent -= sent
                 if not unsent:
                     break
                 batch = _skip(batch, sent)
-                await wait_until(trio.lowlevel.wait_writable, self._socket)
+                await wait_until(trio.lowlevel.wait_writable, self.socket)
 
     async def send_file(self, header: bytes, view: memoryview, fd: int, offset: int) -> None:
         if not (_HAS_SENDFILE and view):
@@ -113,9 +113,9 @@ class TcpStream:
         done = 0
         while True:
             try:
-                sent = os.sendfile(self._socket.fileno(), fd, offset + done, len(view) - done)
+                sent = os.sendfile(self.socket.fileno(), fd, offset + done, len(view) - done)
             except BlockingIOError:
-                await wait_until(trio.lowlevel.wait_writable, self._socket)
+                await wait_until(trio.lowlevel.wait_writable, self.socket)
                 continue
             except OSError as error:
                 if error.errno not in (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP):
@@ -131,22 +131,22 @@ class TcpStream:
     async def _send(self, data: bytes | memoryview, flags: int = 0) -> None:
         while data:
             try:
-                data = memoryview(data)[self._socket.send(data, flags) :]
+                data = memoryview(data)[self.socket.send(data, flags) :]
             except BlockingIOError:
-                await wait_until(trio.lowlevel.wait_writable, self._socket)
+                await wait_until(trio.lowlevel.wait_writable, self.socket)
 
     def send_nowait(self, data: bytes) -> int:
         try:
-            return self._socket.send(data)
+            return self.socket.send(data)
         except OSError:
             return 0
 
     async def receive_into(self, buffer: memoryview) -> int:
         while True:
             if self._drained:
-                await wait_until(trio.lowlevel.wait_readable, self._socket)
+                await wait_until(trio.lowlevel.wait_readable, self.socket)
             try:
-                count = self._socket.recv_into(buffer)
+                count = self.socket.recv_into(buffer)
             except BlockingIOError:
                 self._drained = True
             else:
@@ -157,9 +157,9 @@ class TcpStream:
         # Closing with unread input resets the connection, which discards what we sent last.
         with suppress(OSError):
             for _ in range(_DRAIN_READS):
-                if not self._socket.recv(_TRICKLE_BYTES):
+                if not self.socket.recv(_TRICKLE_BYTES):
                     break
-        close_socket(self._socket)
+        close_socket(self.socket)
 
 
 def _skip(buffers: Sequence[bytes | memoryview], count: int) -> Sequence[bytes | memoryview]:
