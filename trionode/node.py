@@ -36,6 +36,7 @@ from .objects.repair import Repair
 from .settings import Addresses, Settings
 from .store.reading import Reading
 from .store.shelf import Shelf
+from .store.staging import Staging
 from .store.store import Store
 from .tasks.executor import Executor
 from .tasks.owner import Owner
@@ -196,7 +197,8 @@ async def run_node(settings: Settings, world: World) -> AsyncIterator[Node]:
     async with contextlib.AsyncExitStack() as stack:
         disk = await world.run_thread(world.open_disk, settings.data_dir)
         stack.push_async_callback(_shielded, world.run_thread, disk.close)
-        store = Store(settings.memory_bytes, Shelf(disk, world.run_thread), shared=world.shared_memory)
+        shelf = Shelf(disk, world.run_thread, Staging(shared=world.shared_memory))
+        store = Store(settings.memory_bytes, shelf, shared=world.shared_memory)
         names = await store.load(settings.disk_bytes)
 
         incarnation = world.random.getrandbits(64)

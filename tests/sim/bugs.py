@@ -32,7 +32,7 @@ def chunks_are_not_verified(real):
     return lambda header, body: header.kind == frames.CHUNK or real(header, body)
 
 
-@bug(Copy, "take_lease", "wrong bytes", calls="put_named get_named release")
+@bug(Copy, "take_lease", "wrong bytes", calls="put_named get_named crowd")
 def a_view_does_not_pin_its_memory(real):
     return lambda copy: Lease(copy.extent.segment, copy.extent.offset, copy.extent.size, None)
 

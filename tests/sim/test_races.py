@@ -112,3 +112,13 @@ async def test_an_object_is_not_called_lost_while_a_suspect_node_may_have_it(nur
 
     nursery.start_soon(heal)
     assert await reader.node.get(ref) == b"precious"
+
+
+@staged
+async def test_a_ref_needs_no_garbage_collection_after_its_put_gave_up_on_a_peer(nursery, network, machines):
+    for pipe in network.pipes:
+        pipe.stalled_until = float("inf")
+    node = machines[0].node
+    await node.put(b"brief", name="name")
+    await node.delete("name")
+    assert (await node.statistics()).objects == 0

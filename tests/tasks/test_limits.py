@@ -113,10 +113,9 @@ async def test_wait_returns_for_more_results_than_the_store_holds():
 
 async def test_refs_and_tasks_give_the_garbage_collector_nothing_to_visit():
     async with open_cluster(1, workers=1) as (node,):
-        await node.get(await node.submit(abs, -1))
-        gc.collect()
-        before = len(gc.get_objects())
-        refs = [await node.submit(abs, await node.put(-number)) for number in range(1000)]
-        await node.wait(refs, len(refs))
-        gc.collect()
-        assert len(gc.get_objects()) - before < 500
+        ref = await node.submit(abs, await node.put(-1))
+        result = node._services.owner.graph.results[ref._key]
+        task = result.task
+        assert await node.get(ref) == 1
+        copy = node._services.store.copies[result.record.descriptor.id]
+        assert not any(map(gc.is_tracked, [ref, task, result, result.record, copy]))

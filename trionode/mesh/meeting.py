@@ -55,9 +55,9 @@ class Meeting:
     async def _challenge_rival(self) -> None:
         """A node that restarts may be back before its old link is seen to be dead. A duplicate's rival answers."""
         if (rival := self._rival()) is not None and (link := rival.link) is not None:
-            with rival.while_alive(), contextlib.suppress(TrionodeError):
-                await link.call(AskMembers(), Members)
-                return
+            with contextlib.suppress(TrionodeError):
+                if await rival.while_alive(link.call, AskMembers(), Members):
+                    return
             if rival.link is link:
                 self._mesh.unlink(rival)
 

@@ -1,10 +1,10 @@
 """Another node, seen from this one. It outlives its links, and its name outlives a restart."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 import trio
 
@@ -14,6 +14,8 @@ from ..net.addresses import Address
 from ..net.link import Link, LinkLostError, M, OnProgress
 from ..wire.messages import Message
 from ..wire.peer_messages import Member
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -144,20 +146,21 @@ class Peer:
 
     async def ask(self, message: Message, expect: type[M]) -> M | None:
         """Like ``call``, but gives None as soon as the peer is suspect."""
-        if self.alive:
-            with self.while_alive(), suppress(PeerUnreachableError):
-                return await self.call(message, expect)
+        with suppress(PeerUnreachableError):
+            return await self.while_alive(self.call, message, expect) if self.alive else None
         return None
 
-    @contextmanager
-    def while_alive(self) -> Iterator[None]:
-        """The block is cancelled when the peer becomes suspect."""
+    async def while_alive(self, work: Callable[..., Awaitable[T]], *args: object) -> T | None:
+        """None if the peer becomes suspect first."""
+        # Not a @contextmanager: from Python 3.12, an exception that one swallows keeps every caller's frame,
+        # with its refs, in a cycle.
         with trio.CancelScope() as scope:
             self._impatient[scope] = None
             try:
-                yield
+                return await work(*args)
             finally:
                 del self._impatient[scope]
+        return None
 
 
 class Loopback(Peer):

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Protocol
 
 from .. import limits
+from . import direct
 from .folder import Folder, sync_directory
 from .mapping import map_path
 
@@ -150,10 +151,15 @@ class FolderDisk:
 
     def write(self, file: int, offset: int, blocks: Sequence[bytes | memoryview]) -> None:
         self._check_room(sum(map(len, blocks)))
-        write_blocks(self.path(file), offset, blocks, start_flushing=self.durable)
+        path = self.path(file)
+        if not (self.durable and direct.write(path, offset, blocks)):
+            write_blocks(path, offset, blocks)
 
     def read_into(self, file: int, offset: int, target: memoryview) -> int:
-        with open(self.path(file), "rb") as source:
+        path = self.path(file)
+        if self.durable and direct.read_into(path, offset, target):
+            return len(target)
+        with open(path, "rb") as source:
             if _CAN_ADVISE:  # the kernel's read-ahead starts afresh with each opening
                 os.posix_fadvise(source.fileno(), 0, 0, os.POSIX_FADV_SEQUENTIAL)
             source.seek(offset)
@@ -178,13 +184,7 @@ class FolderDisk:
             self._folder.close()
 
 
-def write_blocks(
-    path: str, offset: int, blocks: Sequence[bytes | memoryview], *, start_flushing: bool = False
-) -> None:
+def write_blocks(path: str, offset: int, blocks: Sequence[bytes | memoryview]) -> None:
     with open(os.open(path, os.O_CREAT | os.O_WRONLY | getattr(os, "O_BINARY", 0), 0o600), "wb") as file:
         file.seek(offset)
         file.writelines(blocks)
-        if start_flushing and _CAN_ADVISE:
-            # Dirty pages are not dropped, only sent on their way, which leaves little for the sync.
-            file.flush()
-            os.posix_fadvise(file.fileno(), offset, file.tell() - offset, os.POSIX_FADV_DONTNEED)

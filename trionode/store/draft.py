@@ -9,7 +9,6 @@ from ..errors import ClosedError, ProtocolError, TrionodeError
 from ..values import Payload
 from .copies import Copy, fill
 from .filling import fill_memory
-from .mapping import scratch
 from .pins import unpin_on_error
 from .shelf import Shelf
 
@@ -84,7 +83,7 @@ class Draft:
             self.filled(await fill_memory(extent.view(), payload, cold, self._shelf.run_thread, progress))
             return
         assert file is not None
-        buffer = scratch(min(self.size, _WRITE_BLOCKS * limits.BLOCK_BYTES))
+        buffer = self._shelf.staging.take(min(self.size, _WRITE_BLOCKS * limits.BLOCK_BYTES))
         sums: list[int] = []
         for start in range(0, self.size, len(buffer)):
             part = buffer[: self.size - start]
@@ -117,7 +116,7 @@ class Draft:
         end = offset + length
         if offset != self.mark or end != min(offset + limits.BLOCK_BYTES, self.size) or end > self.limit:
             raise ProtocolError(f"a chunk of {length} bytes at {offset} is not the one expected")
-        return scratch(length) if self.memory is None else self.memory[offset:end]
+        return self._shelf.staging.take(length) if self.memory is None else self.memory[offset:end]
 
     def accept(self, data: memoryview, checksum: int) -> None:
         assert self.copy.sums is not None

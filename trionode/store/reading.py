@@ -113,6 +113,12 @@ class Reading:
         self._store.restored(copy, extent)
 
     @unpin_on_error
+    async def stage_blocks(self, copy: Copy, offset: int, length: int) -> memoryview:
+        """Like ``read_blocks``, into a buffer that will soon be dropped."""
+        await self.read_blocks(copy, offset, blocks := self._store.shelf.staging.take(length))
+        return blocks
+
+    @unpin_on_error
     async def read_blocks(self, copy: Copy, offset: int, target: memoryview) -> None:
         """Fill ``target`` with whole blocks of a large copy that is on disk or borrowed."""
         source = copy.file or copy.borrowed

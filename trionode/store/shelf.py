@@ -20,6 +20,7 @@ from .disk import Changes, Disk, Inventory
 from .mapping import scratch
 from .pins import unpin_on_error
 from .rows import NAME_ROWS, OBJECT_ROWS, ObjectRow
+from .staging import Staging
 
 log = logging.getLogger("trionode")
 
@@ -38,8 +39,9 @@ class _Commit:
 
 
 class Shelf:
-    def __init__(self, disk: Disk, run_thread: RunThread) -> None:
+    def __init__(self, disk: Disk, run_thread: RunThread, staging: Staging) -> None:
         self.disk = disk
+        self.staging = staging
         # An error from a thread is in a cycle with its own traceback, whose frames hold views and files.
         self.run_thread: RunThread = unpin_on_error(run_thread)
         self.budget_bytes = 0

@@ -63,6 +63,7 @@ class Store:
         self.arena.collect(trio.current_time(), recheck=True)
         if not self.shelf.settled:
             self.shelf.nudge()
+        self.shelf.staging.trim(trio.current_time() - idle_s)
         await self._trim(trio.current_time() - idle_s)
 
     async def close(self) -> None:

@@ -11,14 +11,13 @@ from ..errors import TrionodeError
 from ..net.link import Chunk
 from ..store.copies import Copy
 from ..store.draft import Draft
-from ..store.mapping import scratch
 from ..store.reading import Reading
 from ..store.segment import Lease
 from ..wire.frames import checksum
 from ..wire.peer_messages import Pull, PullSmall
 from .scheduler import State
 
-_READ_AHEAD_BLOCKS = 2
+_READ_AHEAD_BLOCKS = 4
 
 
 @dataclass
@@ -117,9 +116,8 @@ class LargeSend:
         return State.READY if (self._memory or self._ahead) and self._offset < self.limit else State.WAITING
 
     async def _read_ahead(self, start: int, length: int) -> None:
-        blocks = scratch(length)
         try:
-            await self._reading.read_blocks(self._copy, start, blocks)
+            blocks = await self._reading.stage_blocks(self._copy, start, length)
         except TrionodeError as error:
             return self._on_change(self._token, error)
         if not self.ended:
