@@ -6,8 +6,6 @@ import inspect
 import trionode
 import trionode.blocking
 import trionode.testing
-from trionode.store.folder import FORMAT_VERSION
-from trionode.wire.handshake import PROTOCOL_VERSION
 
 ERRORS = """AuthenticationError ClosedError ConfigError CorruptObjectError LimitError NameTakenError ObjectLostError
 ObjectNotFoundError PeerUnreachableError PickleRefusedError ProtocolError PushError StoreFullError TaskCancelledError
@@ -83,7 +81,3 @@ def test_the_signatures():
         "*, name=None, listen=None, advertise=None, peers=(), secret=None, tls=False, memory=None, disk=None, "
         "data_dir=None, workers=0, resources=None, peer_timeout=30, allow_pickle=True"
     )
-
-
-def test_the_formats():
-    assert (FORMAT_VERSION, PROTOCOL_VERSION) == (1, 1)

@@ -45,7 +45,7 @@ def resolve_to(*hosts):
             return [(family, 1, 6, "", (ip, port)) for family, ip in zip(families, hosts, strict=True)]
 
         async def getnameinfo(self, sockaddr, flags):
-            raise NotImplementedError
+            pytest.fail("nothing should look an address up in reverse")
 
     trio.socket.set_custom_hostname_resolver(Resolver())
 

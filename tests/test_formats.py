@@ -1,0 +1,53 @@
+"""What other releases rely on in our messages and stored pickles. Add to it, and never take away."""
+
+import importlib
+from pathlib import Path
+
+from tests.test_public_surface import parameters
+from trionode.store import rows
+from trionode.store.folder import FORMAT_VERSION
+from trionode.wire import client_messages, messages, objects, peer_messages, status, work
+from trionode.wire.handshake import PROTOCOL_VERSION
+
+# Stored pickles call these.
+LOADERS = {
+    "rebuild.code": "python, marshalled",
+    "rebuild.shell": "identity",
+    "rebuild.module": "name, shell",
+    "rebuild.fill_module": "target, state",
+    "rebuild.missing": "module, left_out, name",
+    "rebuild.function": "address, code, home",
+    "rebuild.fill_function": "fn, state",
+    "rebuild.klass": "address, key, make, args",
+    "rebuild.fill_class": "cls, state",
+    "rebuild.cached_function": "address, fn, parameters",
+    "rebuild.new_type": "address, home, name, base",
+    "rebuild.type_variable": "address, home, name, constraints, options",
+    "reducers.load_array": "buffer, dtype, shape, fortran",
+    "reducers.load_masked": "data, mask, fill_value, hard",
+    "reducers.load_frozen": "array, state",
+    "tensors.load_span": "start, buffer",
+    "tensors.load_tensor": "span, dtype, start, shape, strides, requires_grad, parameter",
+    "tensors.load_attributes": "tensor, attributes",
+}
+
+
+def test_the_versions():
+    assert (FORMAT_VERSION, PROTOCOL_VERSION) == (1, 1)
+
+
+def test_stored_pickles_find_their_loaders():
+    for name, expected in LOADERS.items():
+        module, function = name.split(".")
+        assert parameters(getattr(importlib.import_module(f"trionode.values.{module}"), function)) == expected
+
+
+def test_messages_and_rows_only_grow_at_their_end():
+    """Fields travel by position, so one that is added must come last, and have a default."""
+    modules = rows, client_messages, messages, objects, peer_messages, status, work
+    homes = {module.__name__.rpartition(".")[2]: module for module in modules}
+    for line in Path(__file__).with_name("fields_version_1.txt").read_text().splitlines():
+        module, name, *pinned = line.split()
+        kind = getattr(homes[module], name)
+        assert list(kind.__struct_fields__[: len(pinned)]) == pinned, line
+        assert len(kind.__struct_fields__) - len(kind.__struct_defaults__) <= len(pinned), line
