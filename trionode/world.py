@@ -27,16 +27,23 @@ class Threads:
         self._limiter = trio.CapacityLimiter(_THREADS)
 
     async def __call__(self, function: Callable[..., T], /, *args: Any) -> T:
-        # trio's idle thread remembers its last job, and with it any view that pins the store.
+        # trio's thread remembers its job and how that ended until it next gets a core. Either may refer to a
+        # view or a file, which pins room in the store, so all of it goes through a list that we empty.
         job: list[Any] = [function, args]
         del function, args
 
-        def run() -> None:
-            job[:] = [job[0](*job[1])]
+        def run() -> bool:
+            try:
+                job[:] = [job[0](*job[1])]
+            except BaseException as error:
+                job[:] = [error]
+                return False
+            return True
 
         try:
-            await trio.to_thread.run_sync(run, limiter=self._limiter, thread_name="trionode")
-            return job.pop()  # type: ignore[no-any-return]
+            if await trio.to_thread.run_sync(run, limiter=self._limiter, thread_name="trionode"):
+                return job.pop()  # type: ignore[no-any-return]
+            raise job.pop()
         finally:
             job.clear()
 
