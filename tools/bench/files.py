@@ -1,6 +1,7 @@
 """Large files, and pushing them from one node's disk to another's."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -60,6 +61,7 @@ def push_side(size: int, budget: int) -> Side:
         with scratch() as root, cluster("trionode", [0, 0], data_root=root, memory=budget) as nodes:
             sender, receiver = nodes
             expected = write_file(root / "source", size)
+            flush(root)  # or the kernel would write the source back during the put, if it is large
             probes.watch_stalls(nodes)
             put_s = sender.call(steps.time_method, "put_path", root / "source", name="file")
             (root / "source").unlink()
@@ -78,11 +80,26 @@ def push_side(size: int, budget: int) -> Side:
         }
 
 
+def synced_copies(size: int) -> Side:
+    with scratch() as root:
+        expected = write_file(root / "source", size)
+        while True:
+            flush(root, uncache=True)
+            started = perf_counter()
+            shutil.copyfile(root / "source", root / "copy")
+            flush(root)
+            seconds = perf_counter() - started
+            data.verify(file_digest(root / "copy"), expected)
+            (root / "copy").unlink()
+            yield {RATE: size / GiB / seconds}
+
+
 def compare_sizes(run: Run, small: int, large: int, budget: int) -> tuple[Samples, str]:
-    """One large push between smaller ones. Also returns the name of the smaller side."""
+    """One large push between smaller ones, beside plain copies. Also returns the smaller side's name."""
     baseline = f"trionode {small // MiB} MiB"
     sides = {baseline: push_side(small, budget), "trionode": push_side(large, budget)}
-    return run.take_turns(sides, rounds=3, warmups=0, slow={"trionode": 1}), baseline
+    sides |= {f"bare copy {small // MiB} MiB": synced_copies(small), "bare copy": synced_copies(large)}
+    return run.take_turns(sides, rounds=3, warmups=0, slow={"trionode": 1, "bare copy": 1}), baseline
 
 
 async def _object_digest(node: Any, name: str, size: int) -> int:

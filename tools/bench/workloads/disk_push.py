@@ -1,13 +1,11 @@
 """Push 1 GiB from disk to disk, against the slower of a synced file copy and the bulk rate."""
 
-import shutil
 from collections.abc import Iterator
 from statistics import median
-from time import perf_counter
 
-from tools.bench import data, files
+from tools.bench import files
 from tools.bench.results import Row, at_least
-from tools.bench.rounds import Run, Side
+from tools.bench.rounds import Run
 from tools.bench.transfers import RATE, node_side
 from trionode.limits import GiB, MiB
 
@@ -17,7 +15,7 @@ LIMIT_S = 600
 def measure(run: Run) -> Iterator[Row]:
     size = run.scale(GiB, 64 * MiB)
     sides = {
-        "bare copy": synced_copies(size),
+        "bare copy": files.synced_copies(size),
         "trionode bulk": node_side("trionode", size),
         "trionode": files.push_side(size, budget=size // 8),
     }
@@ -25,17 +23,3 @@ def measure(run: Run) -> Iterator[Row]:
     rates = samples.by_label[RATE]
     slower = min(("bare copy", "trionode bulk"), key=lambda side: median(rates.get(side, [0])))
     yield samples.row(RATE, "GiB/s", at_least(0.8, slower))
-
-
-def synced_copies(size: int) -> Side:
-    with files.scratch() as root:
-        expected = files.write_file(root / "source", size)
-        while True:
-            files.flush(root, uncache=True)
-            started = perf_counter()
-            shutil.copyfile(root / "source", root / "copy")
-            files.flush(root)
-            seconds = perf_counter() - started
-            data.verify(files.file_digest(root / "copy"), expected)
-            (root / "copy").unlink()
-            yield {RATE: size / GiB / seconds}
