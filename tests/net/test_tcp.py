@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 import trio
+import trio.testing
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -148,6 +149,26 @@ async def test_a_file_that_was_cut_short_breaks_the_stream(pair, tmp_path):
     (tmp_path / "file").write_bytes(DATA[:10])
     with open(tmp_path / "file", "rb") as file, pytest.raises(OSError, match="cut short"):
         await pair[0].send_file(b"", memoryview(DATA), file.fileno(), 0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="uses sendfile")
+@pytest.mark.parametrize(("host", "second"), [("127.0.0.1", b"view"), ("192.0.2.1", b"file")])
+async def test_only_a_slow_receiver_on_loopback_is_sent_a_copy(pair, tmp_path, host, second):
+    a, b = pair
+    a = tcp_stream.TcpStream(a.socket, host)  # only a label: the socket is on loopback
+    (tmp_path / "file").write_bytes(b"file")
+    with open(tmp_path / "file", "rb") as file:
+
+        async def send_block():
+            await a.send_file(b"", memoryview(b"view"), file.fileno(), 0)
+            return await receive_exactly(b, 4)
+
+        assert await send_block() == b"file"
+        async with trio.open_nursery() as sending:
+            sending.start_soon(a.send_buffers, [DATA * 4])
+            await trio.testing.wait_all_tasks_blocked()
+            await receive_exactly(b, 4 * len(DATA))
+        assert [await send_block(), await send_block()] == [second, b"file"]
 
 
 FORKING_PARENT = """

@@ -154,3 +154,17 @@ def test_an_object_array_may_contain_itself():
 def test_reading_past_the_end_is_refused():
     with pytest.raises(ValueError, match="offset"):
         encode(np.arange(2)).read_into(9, memoryview(bytearray(8)))
+
+
+def test_a_range_that_cuts_through_items_is_read_without_a_second_copy():
+    array = np.frombuffer(np.random.default_rng(0).bytes(6_000_000), "S3")[::2]
+    payload, target = encode(array), memoryview(bytearray(2_000_000))
+    start = (payload.size - array.nbytes) + 2
+    tracemalloc.start()
+    try:
+        payload.read_into(start, target)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert target == array.tobytes()[2:2_000_002]
+    assert peak < len(target) / 10

@@ -58,7 +58,7 @@ class Shortcut:
         head, body = data[: frames.HEADER_BYTES], data[frames.HEADER_BYTES :]
         if len(head) < frames.HEADER_BYTES or len(body) < (header := frames.parse_header(head)).length:
             return None
-        frames.verify(header, body)
+        frames.verify(header, frames.checksum(body))
         number, answer = self._dialect.decode(body)
         if number != -self._calls:
             raise ProtocolError("an answer to no question")

@@ -5,12 +5,15 @@ from typing import Protocol
 
 import trio
 
+from .. import limits
 from ..errors import ProtocolError, TrionodeError
 from ..wire import frames
 from ..wire.frames import HEADER_BYTES, Header
 from .stream import Stream
 
 _BUFFER_BYTES = 64 * 1024
+_PIECE_BYTES = 512 * 1024  # read and then hashed at a time: more would leave the core's own cache
+_TURN_BLOCKS = 4  # whole blocks read between checkpoints, which is about a millisecond
 
 
 class Sink(Protocol):
@@ -43,6 +46,7 @@ class FrameReader:
         self._was_issued = was_issued
         self._buffer = memoryview(bytearray(_BUFFER_BYTES))
         self._start = self._end = 0
+        self._run = 0  # whole blocks that have just come in a row
         self._filling: tuple[int, trio.CancelScope] | None = None
 
     def forget(self, token: int) -> None:
@@ -60,8 +64,10 @@ class FrameReader:
         assembler = frames.Assembler()
         while True:
             while self._end - self._start < HEADER_BYTES:
-                await self._refill()
+                # After one block another is likely, and none of it need pass through the buffer.
+                await self._refill(HEADER_BYTES if self._run else _BUFFER_BYTES)
             header = frames.parse_header(self._take(HEADER_BYTES))
+            self._run = self._run + 1 if header.length == limits.BLOCK_BYTES else 0
             if header.kind == frames.CHUNK:
                 await self._read_chunk(header)
                 continue
@@ -82,20 +88,26 @@ class FrameReader:
         place = sink.place(header.offset, header.length)
         done = self._take_into(place)
         self.chunk_bytes += done
-        if done < header.length:
+        if done == header.length:
+            frames.verify(header, frames.checksum(place))
+        else:
             self._on_pause()
+            self._start = self._end = 0
+            running = frames.RunningChecksum(place[:done])
             with trio.CancelScope() as scope:
                 self._filling = header.token, scope
                 while done < header.length:
-                    count = await self._receive(place[done:])
+                    count = await self._receive(place[done : done + _PIECE_BYTES])
+                    running.update(place[done : done + count])
                     done += count
                     self.chunk_bytes += count
-                await trio.lowlevel.checkpoint()  # a fast sender never makes the socket wait
+                if not self._run % _TURN_BLOCKS:
+                    await trio.lowlevel.checkpoint()  # a fast sender never makes the socket wait
             self._filling = None
             if scope.cancel_called:
                 del place, sink
                 return await self._skip(header.length - done)
-        frames.verify(header, place)
+            frames.verify(header, running.intdigest())
         return sink.accept(place, header.checksum)
 
     def _take(self, length: int) -> memoryview:
@@ -121,7 +133,7 @@ class FrameReader:
             await self._refill()
         self._start += length
 
-    async def _refill(self) -> None:
+    async def _refill(self, end: int = _BUFFER_BYTES) -> None:
         self._on_pause()
         if self._end == _BUFFER_BYTES:
             await trio.lowlevel.checkpoint()
@@ -129,7 +141,7 @@ class FrameReader:
         if left:
             self._buffer[:left] = bytes(self._buffer[self._start : self._end])
         self._start, self._end = 0, left
-        self._end += await self._receive(self._buffer[left:])
+        self._end += await self._receive(self._buffer[left:end])
 
     async def _receive(self, target: memoryview) -> int:
         count = await self._stream.receive_into(target)

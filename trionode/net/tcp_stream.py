@@ -15,6 +15,7 @@ from contextlib import suppress
 import trio
 
 from .. import limits
+from .addresses import is_loopback_host
 from .stream import closed_error, regroup
 
 _HAS_SENDMSG = hasattr(socket.socket, "sendmsg")
@@ -82,6 +83,8 @@ class TcpStream:
         self.remote_host = remote_host
         self.socket = adopt(sock)
         self._drained = False
+        self._local = is_loopback_host(remote_host)
+        self._held_up = False  # a send had to wait, since the last block began
         for level, name, value in _OPTIONS:
             with suppress(AttributeError, OSError):  # each system has its own subset
                 sock.setsockopt(level, getattr(socket, name), value)
@@ -103,10 +106,13 @@ class TcpStream:
                 if not unsent:
                     break
                 batch = _skip(batch, sent)
-                await wait_until(trio.lowlevel.wait_writable, self.socket)
+                await self._wait_for_room()
 
     async def send_file(self, header: bytes, view: memoryview, fd: int, offset: int) -> None:
-        if not (_HAS_SENDFILE and view):
+        # On loopback, sendfile leaves it to the receiver to fetch the bytes from memory. While that is the
+        # slower end, a copy here puts them in the cache for it, in time that would be spent waiting.
+        spare_time, self._held_up = self._local and self._held_up, False
+        if spare_time or not (_HAS_SENDFILE and view):
             await self.send_buffers((header, view))
             return
         await self._send(header, _MSG_MORE)
@@ -115,7 +121,7 @@ class TcpStream:
             try:
                 sent = os.sendfile(self.socket.fileno(), fd, offset + done, len(view) - done)
             except BlockingIOError:
-                await wait_until(trio.lowlevel.wait_writable, self.socket)
+                await self._wait_for_room()
                 continue
             except OSError as error:
                 if error.errno not in (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP):
@@ -133,7 +139,11 @@ class TcpStream:
             try:
                 data = memoryview(data)[self.socket.send(data, flags) :]
             except BlockingIOError:
-                await wait_until(trio.lowlevel.wait_writable, self.socket)
+                await self._wait_for_room()
+
+    async def _wait_for_room(self) -> None:
+        self._held_up = True
+        await wait_until(trio.lowlevel.wait_writable, self.socket)
 
     def send_nowait(self, data: bytes) -> int:
         try:

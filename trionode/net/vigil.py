@@ -4,11 +4,13 @@ Waking a sleeping core, above all in a virtual machine, takes longer than a smal
 """
 
 import math
+import os
 
 import trio
 
 _RUN_S = 0.001  # round trips further apart than this are left to sleep, so an idle node never spins
 _POLLS = 50  # about a quarter of a millisecond, in which every other task still runs
+_yield_core = getattr(os, "sched_yield", lambda: None)
 
 
 class Vigil:
@@ -26,5 +28,6 @@ class Vigil:
 
     async def _poll(self) -> None:
         while self._polls_left:
+            _yield_core()  # the other end may be waiting for this very core
             await trio.lowlevel.cancel_shielded_checkpoint()
             self._polls_left -= 1

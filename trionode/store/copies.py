@@ -96,13 +96,12 @@ def block_sums(data: memoryview) -> list[int]:
 
 
 def fill(target: memoryview, payload: Payload, offset: int) -> list[int]:
-    """Read from ``offset`` into ``target``, and hash each block while it is still in the cache."""
-    sums = []
-    for start in range(0, len(target), limits.BLOCK_BYTES):
-        block = target[start : start + limits.BLOCK_BYTES]
-        payload.read_into(offset + start, block)
-        sums.append(xxh3_64_intdigest(block))
-    return sums
+    """Read from ``offset`` into ``target``, and return its blocks' checksums.
+
+    One long copy skips the cache, which saves more than hashing each block while it is there would.
+    """
+    payload.read_into(offset, target)
+    return block_sums(target)
 
 
 def format_size(size: float) -> str:

@@ -132,13 +132,17 @@ def _read_part(part: Part, offset: int, target: memoryview) -> None:
         copy_into(target, part.reshape(-1).view(np.uint8).data[offset:end])
     else:
         items = _opaque(part)
-        first, skip = divmod(offset, items.itemsize)
-        if skip or end % items.itemsize:  # the range cuts through an item
-            whole = np.empty(-(-end // items.itemsize) - first, items.dtype)
-            _gather(items, first, whole)
-            copy_into(target, whole.view(np.uint8).data[skip : skip + len(target)])
-        else:
-            _gather(items, first, np.frombuffer(target, items.dtype))
+        while target:
+            first, skip = divmod(offset, items.itemsize)
+            if skip or len(target) < items.itemsize:  # the range cuts through this item
+                item = np.empty(1, items.dtype)
+                _gather(items, first, item)
+                count = min(len(target), items.itemsize - skip)
+                copy_into(target[:count], item.view(np.uint8).data[skip : skip + count])
+            else:
+                count = len(target) - len(target) % items.itemsize
+                _gather(items, first, np.frombuffer(target[:count], items.dtype))
+            offset, target = offset + count, target[count:]
 
 
 def _gather(source: Array, first: int, target: Array) -> None:

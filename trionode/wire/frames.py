@@ -8,12 +8,13 @@ import struct
 import zlib
 from typing import NamedTuple
 
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64, xxh3_64_intdigest
 
 from .. import limits
 from ..errors import LimitError, ProtocolError
 
 checksum = xxh3_64_intdigest
+RunningChecksum = xxh3_64
 
 CONTROL = 1  # a message, or the end of one
 FRAGMENT = 2  # a piece of a message that goes on in the next frame
@@ -48,8 +49,8 @@ def parse_header(data: bytes | memoryview) -> Header:
     return Header(kind, length, token, offset, body_checksum)
 
 
-def verify(header: Header, body: bytes | memoryview) -> None:
-    if checksum(body) != header.checksum:
+def verify(header: Header, body_checksum: int) -> None:
+    if body_checksum != header.checksum:
         raise ProtocolError("a frame was damaged on the way")
 
 
@@ -79,7 +80,7 @@ class Assembler:
 
     def add(self, header: Header, body: bytes | memoryview) -> bytes | memoryview | None:
         """The message that this frame completes, if any."""
-        verify(header, body)
+        verify(header, checksum(body))
         if header.kind == CONTROL and not self._pieces:
             return body
         if len(self._pieces) + len(body) > limits.MESSAGE_BYTES:
