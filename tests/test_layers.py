@@ -60,15 +60,3 @@ def test_heavy_packages_are_imported_only_where_they_are_used(statement):
     heavy = "cryptography trio_websocket rich prompt_toolkit hypercorn torch pandas pyarrow".split()  # noqa: SIM905
     program = f"import sys, trionode; {statement}; print([name for name in {heavy} if name in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True).strip() == "[]"
-
-
-def test_a_node_runs_without_numpy_until_it_has_a_value():
-    program = """
-import sys, trio, trionode
-async def main():
-    async with trionode.open_node() as node:
-        await node.ls()
-trio.run(main)
-print(*{"numpy"} & set(sys.modules))
-"""
-    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == []

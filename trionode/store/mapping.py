@@ -6,6 +6,8 @@ import os
 import sys
 from typing import Any
 
+import numpy as np
+
 HUGE_PAGE_BYTES = 2 << 20
 
 _MAP_FIXED = 0x10
@@ -36,8 +38,6 @@ class Base:
         self.owner = owner
 
     def view(self) -> memoryview:
-        import numpy as np
-
         return np.asarray(self).data
 
 
@@ -52,7 +52,7 @@ class Mapping:
         self.writable = access != mmap.ACCESS_READ
         if fd is None or not LINUX:
             self._map = mmap.mmap(-1 if fd is None else fd, size, access=access, offset=offset)
-            self.address: int = address_of(memoryview(self._map))
+            self.address: int = np.frombuffer(self._map, np.uint8).ctypes.data
             return
         protection = mmap.PROT_READ | (mmap.PROT_WRITE if self.writable else 0)
         sharing = mmap.MAP_PRIVATE if access == mmap.ACCESS_COPY else mmap.MAP_SHARED
@@ -110,19 +110,11 @@ def map_path(path: str, size: int, owner: object, *, private: bool) -> memoryvie
 
 def scratch(size: int) -> memoryview:
     """Private, uninitialised memory, aligned to 64 bytes."""
-    import numpy as np
-
     memory = np.empty(size + 64, np.uint8)
     start = -memory.ctypes.data % 64
     return memory[start : start + size].data
 
 
-def address_of(memory: bytes | memoryview) -> int:
-    import numpy as np
-
-    return np.frombuffer(memory, np.uint8).ctypes.data
-
-
 def seal_view(memory: memoryview) -> memoryview:
     """A read-only view from which the writable one cannot be reached."""
-    return Base(address_of(memory), len(memory), False, memory).view()
+    return Base(np.frombuffer(memory, np.uint8).ctypes.data, len(memory), False, memory).view()

@@ -14,7 +14,6 @@ from ..store.copies import Contents, fill
 from ..store.mapping import scratch
 from ..store.segment import Lease, Segment
 from ..store.visitor import visit
-from ..values import calls, codec
 from ..wire.messages import Failure
 from ..wire.work import Blob, Mapped, Spec
 from ..wire.worker_messages import Execute, Raised, Reserve, Reserved, Returned, Written
@@ -49,7 +48,7 @@ class Runner:
             stage = "did not give its results"
             results = _split(value, job.spec)
             stage = "returned something that cannot be stored"
-            encoded = [codec.encode(result) for result in results]
+            encoded = [values.encode(result) for result in results]
             stage = ""
             written = [self._write(index, payload) for index, payload in enumerate(encoded)]
             return Returned(time.perf_counter() - began, written)
@@ -67,13 +66,13 @@ class Runner:
         if key not in self._functions:
             # A copy, since a function outlives its task and must not pin the store.
             code = self._definitions[key] if isinstance(spec.function, bytes) else contents[spec.function]
-            self._functions[key] = codec.decode(code.kind, code.meta, code.data, copy=True)
+            self._functions[key] = values.decode(code.kind, code.meta, code.data, copy=True)
         arguments = [
-            codec.decode(found.kind, found.meta, found.data, private=getattr(found, "private", None))
+            values.decode(found.kind, found.meta, found.data, private=getattr(found, "private", None))
             for found in contents[: len(contents) - len(own)]
         ]
         call = spec.call if isinstance(spec.call, Blob) else contents[spec.call]
-        args, kwargs = calls.decode_call(
+        args, kwargs = values.decode_call(
             call.kind, call.meta, call.data, arguments, private=getattr(call, "private", None)
         )
         return self._functions[key], args, kwargs
@@ -145,6 +144,6 @@ def _describe(spec: Spec, stage: str, error: BaseException) -> TaskError:
     cure = ". Install it on the worker's machine" if isinstance(error, ModuleNotFoundError) else ""
     text = f"task {spec.label} {stage}: {summary}{cure}\n\nOn the worker:\n{trace[-_TEXT_CHARACTERS:]}"
     described = TaskError(text.rstrip().encode(errors="backslashreplace").decode())
-    pickled = calls.encode_exception(error)
+    pickled = values.encode_exception(error)
     described._pickled_cause = pickled if len(pickled) <= limits.CONTROL_FRAME_BYTES else b""
     return described

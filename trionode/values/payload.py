@@ -4,20 +4,17 @@ import io
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
 
 from .. import limits
 from ..records import Kind
 
-if TYPE_CHECKING:  # a node may run without ever needing NumPy
-    from numpy.typing import NDArray
-
-    Array = NDArray[Any]
-else:
-    Array = Any
+Array = NDArray[Any]
 Data = bytes | memoryview  # a memoryview here is always flat, with one byte an item
 Part = bytes | memoryview | Array  # an array stands for its items in C order, whatever its strides
-_DATA = bytes, memoryview
 
 
 class Payload(Protocol):
@@ -76,7 +73,7 @@ def check_range(offset: int, count: int, size: int) -> None:
 
 
 def size_of(part: Part) -> int:
-    return len(part) if isinstance(part, _DATA) else part.nbytes
+    return part.nbytes if isinstance(part, np.ndarray) else len(part)
 
 
 def flat_bytes(view: memoryview) -> Data:
@@ -88,8 +85,6 @@ def copy_into(target: memoryview, source: Data) -> None:
     if len(source) < limits.SMALL_BYTES:
         target[:] = source
     else:  # unlike the assignment, this releases the GIL
-        import numpy as np
-
         np.copyto(np.frombuffer(target, np.uint8), np.frombuffer(source, np.uint8))
 
 
@@ -104,15 +99,13 @@ def copy_bytes(data: Data) -> bytes:
 
 
 def copy_writable(data: Data) -> memoryview:
-    import numpy as np
-
     return np.frombuffer(data, np.uint8).copy().data
 
 
 def _to_bytes(part: Part) -> bytes:
     if isinstance(part, bytes):
         return part
-    if not isinstance(part, memoryview) and part.dtype.names is not None:
+    if isinstance(part, np.ndarray) and part.dtype.names is not None:
         part = _opaque(part)
     return part.tobytes()
 
@@ -123,10 +116,8 @@ def _opaque(array: Array) -> Array:
 
 
 def _read_part(part: Part, offset: int, target: memoryview) -> None:
-    import numpy as np
-
     end = offset + len(target)
-    if isinstance(part, _DATA):
+    if not isinstance(part, np.ndarray):
         copy_into(target, memoryview(part)[offset:end])
     elif part.flags.c_contiguous:
         copy_into(target, part.reshape(-1).view(np.uint8).data[offset:end])
@@ -147,8 +138,6 @@ def _read_part(part: Part, offset: int, target: memoryview) -> None:
 
 def _gather(source: Array, first: int, target: Array) -> None:
     """Fill the flat ``target`` with the items of ``source`` from ``first`` on, in a few large copies."""
-    import numpy as np
-
     row_items = source.size // len(source)
     while len(target):
         row, skip = divmod(first, row_items)
