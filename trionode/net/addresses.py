@@ -147,9 +147,9 @@ def outward_host(toward: Address | None = None) -> str:
 
 def _interface_hosts() -> list[str]:
     """This machine's addresses, best first: IPv4 before IPv6, then that of the default route."""
-    import psutil
-
     try:
+        import psutil
+
         interfaces, states = psutil.net_if_addrs(), psutil.net_if_stats()
     except OSError:
         return []
