@@ -16,7 +16,7 @@ LIMIT_S = 600
 def measure(run: Run) -> Iterator[Row]:
     counts = run.scale((300, 10_000), (30, 300))
     sides = {system: no_ops(system, *counts) for system in ("trionode", "ray", "dask")}
-    samples = run.take_turns(sides, rounds=3, slow={"dask": 1})
+    samples = run.take_turns(sides, rounds=9, slow={"dask": 1})
     yield samples.row("one at a time", "/s", at_least(2.5, "ray"))
     yield samples.row("at once", "/s", at_least(4, "ray"))
 

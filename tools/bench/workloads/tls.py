@@ -11,4 +11,4 @@ from trionode.limits import GiB, MiB
 def measure(run: Run) -> Iterator[Row]:
     size = run.scale(GiB, 32 * MiB)
     sides = {"bare": bare_side(size, "tls"), "trionode": node_side("trionode", size, tls=True)}
-    yield run.take_turns(sides, rounds=3).row(RATE, "GiB/s", at_least(0.8, "bare"))
+    yield run.take_turns(sides, rounds=11).row(RATE, "GiB/s", at_least(0.8, "bare"))
