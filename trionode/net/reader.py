@@ -13,7 +13,7 @@ from .stream import Stream
 
 _BUFFER_BYTES = 64 * 1024
 _PIECE_BYTES = 512 * 1024  # read and then hashed at a time: more would leave the core's own cache
-_TURN_BLOCKS = 4  # whole blocks read between checkpoints, which is about a millisecond
+_TURN_BLOCKS = 4  # whole blocks read between checkpoints: a millisecond or two over plain TCP
 
 
 class Sink(Protocol):

@@ -8,7 +8,7 @@ import mmap
 import os
 from collections.abc import Sequence
 
-import numpy as np
+from .mapping import address_of
 
 
 def write(path: str, offset: int, blocks: Sequence[bytes | memoryview]) -> bool:
@@ -36,4 +36,4 @@ def _transfer(path: str, offset: int, buffers: Sequence[bytes | memoryview], *, 
 
 
 def _is_whole_pages(buffer: bytes | memoryview) -> bool:
-    return not (np.frombuffer(buffer, np.uint8).ctypes.data | len(buffer)) % mmap.PAGESIZE
+    return not (address_of(buffer) | len(buffer)) % mmap.PAGESIZE

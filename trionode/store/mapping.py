@@ -52,7 +52,7 @@ class Mapping:
         self.writable = access != mmap.ACCESS_READ
         if fd is None or not LINUX:
             self._map = mmap.mmap(-1 if fd is None else fd, size, access=access, offset=offset)
-            self.address: int = np.frombuffer(self._map, np.uint8).ctypes.data
+            self.address: int = address_of(memoryview(self._map))
             return
         protection = mmap.PROT_READ | (mmap.PROT_WRITE if self.writable else 0)
         sharing = mmap.MAP_PRIVATE if access == mmap.ACCESS_COPY else mmap.MAP_SHARED
@@ -115,6 +115,10 @@ def scratch(size: int) -> memoryview:
     return memory[start : start + size].data
 
 
+def address_of(memory: bytes | memoryview) -> int:
+    return np.frombuffer(memory, np.uint8).ctypes.data
+
+
 def seal_view(memory: memoryview) -> memoryview:
     """A read-only view from which the writable one cannot be reached."""
-    return Base(np.frombuffer(memory, np.uint8).ctypes.data, len(memory), False, memory).view()
+    return Base(address_of(memory), len(memory), False, memory).view()
