@@ -6,6 +6,7 @@ Stored pickles name functions in ``pickles``, ``rebuild``, ``reducers`` and ``te
 All of it is synchronous. What blocks is meant to be called in a thread.
 """
 
+from .by_value.origins import shipped_files
 from .calls import decode_call, decode_exception, encode_call, encode_exception, encode_function
 from .codec import decode, encode
 from .layout import parsed_bytes
@@ -13,7 +14,7 @@ from .pacing import run_briefly, run_in_slices
 from .paths.reader import open_path
 from .paths.writer import PathWriter
 from .payload import Encoded, Payload
-from .rebuild import prefer_by_value
+from .rebuild import import_from, prefer_by_value
 from .references import Reference
 
 __all__ = [
@@ -28,9 +29,11 @@ __all__ = [
     "encode_call",
     "encode_exception",
     "encode_function",
+    "import_from",
     "open_path",
     "parsed_bytes",
     "prefer_by_value",
     "run_briefly",
     "run_in_slices",
+    "shipped_files",
 ]

@@ -6,7 +6,9 @@ Stored pickles name these functions, so their names and signatures are part of t
 import builtins
 import functools
 import importlib
+import importlib.machinery
 import marshal
+import os
 import sys
 import typing
 from collections.abc import Callable
@@ -35,6 +37,7 @@ classes: WeakValueDictionary[str, type] = WeakValueDictionary()  # All that were
 copies: WeakKeyDictionary[type, ImportPath] = WeakKeyDictionary()  # Those that were rebuilt.
 
 _by_value = False
+_source_folder: str | None = None
 
 
 def prefer_by_value() -> None:
@@ -47,8 +50,24 @@ def prefer_by_value() -> None:
     _by_value = True
 
 
+def import_from(folder: str) -> None:
+    """On a worker: the modules under ``folder`` are the session's own source, so they are really imported."""
+    global _source_folder
+    _source_folder = os.path.join(folder, "")
+
+
+def _is_in_source_folder(name: str) -> bool:
+    if _source_folder is None or name in origins.MAIN_MODULES:
+        return False
+    spec = importlib.machinery.PathFinder.find_spec(name.partition(".")[0])
+    if spec is None:
+        return False
+    places = [spec.origin or "", *(spec.submodule_search_locations or ())]
+    return any(place.startswith(_source_folder) for place in places)
+
+
 def _imported(name: str | None) -> ModuleType | None:
-    if name is None or _by_value:
+    if name is None or (_by_value and not _is_in_source_folder(name)):
         return None
     try:
         return importlib.import_module(name)

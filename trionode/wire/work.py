@@ -1,5 +1,6 @@
 """How tasks and their values are described, between clients, nodes and workers."""
 
+import logging
 from typing import Annotated
 
 from msgspec import Meta
@@ -39,3 +40,9 @@ class Spec(Fields, frozen=True):
     call: Blob | Count  # The encoded args and kwargs, or their index.
     returns: Returns | None  # How many results the function's value is split into, if it is split.
     resources: Resources
+    # The rest are rarely set. The first two are the session's, and the same in all its tasks.
+    env: dict[str, str] | None = None  # The variables that its worker starts with, beside the node's.
+    code: Count | None = None  # The index of the folder of source that its worker imports from.
+    log_level: int = logging.WARNING  # Records below this are of no interest to the submitter.
+    time_limit: Annotated[float, Meta(gt=0)] | None = None  # In seconds of running.
+    copy: bool = False  # Its arguments are writable copies.

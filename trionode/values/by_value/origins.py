@@ -7,11 +7,16 @@ import site
 import sys
 import sysconfig
 from collections.abc import Iterable
+from contextvars import ContextVar
 from types import CodeType, FunctionType, ModuleType
 
 MAIN_MODULES = "__main__", "__mp_main__"  # Another process has its own, so these are never found by name.
 
 _GLOBAL_OPS = "LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"
+
+
+# The real paths of the files that go to the workers as source, while a task is being pickled for them.
+shipped_files: ContextVar[frozenset[str]] = ContextVar("shipped_files", default=frozenset())
 
 
 def is_installed(name: object) -> bool:
@@ -27,9 +32,21 @@ def is_installed(name: object) -> bool:
     file = attributes.get("__file__")
     if file:
         # Only Python source can travel.
-        return not str(file).endswith((".py", ".pyc")) or _is_library(str(file))
+        return not str(file).endswith((".py", ".pyc")) or _is_library(str(file)) or _is_shipped(str(file))
     folders = attributes.get("__path__")
-    return not folders or any(map(_is_library, folders))
+    return not folders or any(map(_is_library, folders)) or any(map(_holds_shipped_files, folders))
+
+
+_real_path = functools.lru_cache(maxsize=4096)(os.path.realpath)
+
+
+def _is_shipped(file: str) -> bool:
+    return _real_path(file) in shipped_files.get()
+
+
+def _holds_shipped_files(folder: str) -> bool:
+    prefix = os.path.join(_real_path(folder), "")
+    return any(file.startswith(prefix) for file in shipped_files.get())
 
 
 @functools.lru_cache(maxsize=4096)
