@@ -9,7 +9,7 @@ import trionode.testing
 
 ERRORS = """AuthenticationError ClosedError ConfigError CorruptObjectError LimitError NameTakenError ObjectLostError
 ObjectNotFoundError PeerUnreachableError PickleRefusedError ProtocolError PushError StoreFullError TaskCancelledError
-TaskError TrionodeError UnschedulableError WorkerCrashedError"""
+TaskError TaskTimeoutError TrionodeError UnschedulableError WorkerCrashedError"""
 
 RECORDS = {
     "ObjectInfo": "id name size kind checksum owner holders",
@@ -38,7 +38,8 @@ METHODS = {
     "ls": "prefix=''",
     "peers": "",
     "statistics": "",
-    "submit": "fn, *args, kwargs=None, returns=None, retries=3, on=None, resources=None",
+    "submit": "fn, *args, kwargs=None, returns=None, retries=3, on=None, resources=None, name=None, "
+    "time_limit=None, retry_on=(), copy=False",
     "wait": "refs, count=1",
     "cancel": "ref",
 }

@@ -83,5 +83,12 @@ class TaskCancelledError(TrionodeError):
     """The task was cancelled."""
 
 
+class TaskTimeoutError(TrionodeError):
+    """The task ran for longer than its ``time_limit``, and its worker was killed.
+
+    It is not a ``TimeoutError``, which says that the caller stopped waiting and may wait again.
+    """
+
+
 class UnschedulableError(TrionodeError):
     """No node can run the task."""

@@ -5,12 +5,13 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from .. import limits
 from ..errors import ConfigError, LimitError
 
 T = TypeVar("T")
+ErrorTypes = type[BaseException] | Iterable[type[BaseException]]
 
 _SIZE = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(i?)(b?)|b|bytes?)?", re.ASCII | re.IGNORECASE)
 _SIZE_CHARACTERS = 100  # More digits than this could overflow a float.
@@ -70,6 +71,23 @@ def check_count(count: int, what: str, least: int) -> int:
     if not is_whole or not least <= count < 2**63:
         raise ConfigError(f"{what} is a whole number from {least} up, not {count!r}")
     return int(count)
+
+
+def check_seconds(seconds: float, what: str) -> float:
+    if not isinstance(seconds, bool) and hasattr(seconds, "__float__"):
+        with suppress(TypeError, ValueError, OverflowError):
+            if float(seconds) > 0:
+                return float(seconds)
+    raise ConfigError(f"{what} is a number of seconds above 0, or None, not {seconds!r}")
+
+
+def check_error_types(types: ErrorTypes, what: str) -> tuple[type[BaseException], ...]:
+    is_many = isinstance(types, Iterable) and not isinstance(types, str | bytes | type)
+    found: tuple[Any, ...] = tuple(types) if is_many else (types,)  # type: ignore[arg-type]
+    for kind in found:
+        if not isinstance(kind, type) or not issubclass(kind, BaseException):
+            raise ConfigError(f"{what} is an exception class, such as OSError, or several, not {kind!r}")
+    return found
 
 
 def check_many(items: Iterable[T], expected: str) -> Iterable[T]:

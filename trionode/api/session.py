@@ -19,7 +19,7 @@ from ..wire import client_messages as ask
 from ..wire.messages import Ok
 from ..wire.objects import Descriptor
 from . import get, push, put
-from .checks import check_count, check_many, check_name
+from .checks import ErrorTypes, check_count, check_many, check_name
 from .context import Obj, SessionContext
 from .get_path import PathLike, write_path
 from .iterators import InboxIterator, WatchIterator
@@ -191,7 +191,7 @@ class Session:
             StoreFullError: There is no room for a copy here.
             PickleRefusedError: The value needs pickle, and ``allow_pickle`` is false.
             TaskError: It is the result of a task that raised. One that did not finish gives
-                ``WorkerCrashedError``, ``TaskCancelledError`` or ``UnschedulableError``.
+                ``WorkerCrashedError``, ``TaskTimeoutError``, ``TaskCancelledError`` or ``UnschedulableError``.
         """
         return await get.get(self._context, obj, bool(wait), copy, progress)
 
@@ -234,7 +234,7 @@ class Session:
             CorruptObjectError: No holder has a copy that passes its checksum.
             PeerUnreachableError: The nodes that have it are gone or silent.
             TaskError: It is the result of a task that raised. One that did not finish gives
-                ``WorkerCrashedError``, ``TaskCancelledError`` or ``UnschedulableError``.
+                ``WorkerCrashedError``, ``TaskTimeoutError``, ``TaskCancelledError`` or ``UnschedulableError``.
         """
         async with self._context.holding([obj]) as (id,):
             descriptor = await self._describe(id)
@@ -268,7 +268,7 @@ class Session:
             CorruptObjectError: No holder has a copy that passes its checksum.
             PeerUnreachableError: The nodes that have it are gone or silent.
             TaskError: It is the result of a task that raised. One that did not finish gives
-                ``WorkerCrashedError``, ``TaskCancelledError`` or ``UnschedulableError``.
+                ``WorkerCrashedError``, ``TaskTimeoutError``, ``TaskCancelledError`` or ``UnschedulableError``.
         """
         offset = check_count(offset, "offset", 0)
         if length is None:
@@ -317,7 +317,7 @@ class Session:
             PushError: Some nodes failed. ``failures`` maps each to its cause; the others have their copies.
             ObjectNotFoundError: There is no such name, or a ref was released.
             TaskError: It is the result of a task that raised. One that did not finish gives
-                ``WorkerCrashedError``, ``TaskCancelledError`` or ``UnschedulableError``.
+                ``WorkerCrashedError``, ``TaskTimeoutError``, ``TaskCancelledError`` or ``UnschedulableError``.
         """
         if isinstance(to, str):
             to = [to]
@@ -340,7 +340,7 @@ class Session:
             PushError: Some nodes failed. ``failures`` maps each to its cause; the others have their copies.
             ObjectNotFoundError: There is no such name, or a ref was released.
             TaskError: It is the result of a task that raised. One that did not finish gives
-                ``WorkerCrashedError``, ``TaskCancelledError`` or ``UnschedulableError``.
+                ``WorkerCrashedError``, ``TaskTimeoutError``, ``TaskCancelledError`` or ``UnschedulableError``.
         """
         await push.push(self._context, objs, to=None, inbox=None, progress=progress)
 
@@ -391,7 +391,7 @@ class Session:
             ConfigError: The name is empty.
             LimitError: The name is too long, or the cluster has too many.
             TaskError: It is the result of a task that raised. One that did not finish gives
-                ``WorkerCrashedError``, ``TaskCancelledError`` or ``UnschedulableError``.
+                ``WorkerCrashedError``, ``TaskTimeoutError``, ``TaskCancelledError`` or ``UnschedulableError``.
         """
         name = check_name(name)
         async with self._context.holding([ref]) as (id,):
@@ -463,7 +463,7 @@ class Session:
         Raises:
             ObjectNotFoundError: There is no such name, or the ref was released.
             TaskError: It is the result of a task that raised. One that did not finish gives
-                ``WorkerCrashedError``, ``TaskCancelledError`` or ``UnschedulableError``.
+                ``WorkerCrashedError``, ``TaskTimeoutError``, ``TaskCancelledError`` or ``UnschedulableError``.
         """
         key = await self._context.key(obj)
         answer = await self._ask(ask.Stat(ask.wrap(key)), ask.Infos)
@@ -530,6 +530,10 @@ class Session:
         retries: int = 3,
         on: str | None = None,
         resources: Mapping[str, float] | None = None,
+        name: str | None = None,
+        time_limit: float | None = None,
+        retry_on: ErrorTypes = (),
+        copy: bool = False,
     ) -> Ref[T]: ...
     @overload
     async def submit(
@@ -541,6 +545,10 @@ class Session:
         retries: int = 3,
         on: str | None = None,
         resources: Mapping[str, float] | None = None,
+        name: str | None = None,
+        time_limit: float | None = None,
+        retry_on: ErrorTypes = (),
+        copy: bool = False,
     ) -> list[Ref[Any]]: ...
     async def submit(
         self,
@@ -551,6 +559,10 @@ class Session:
         retries: int = 3,
         on: str | None = None,
         resources: Mapping[str, float] | None = None,
+        name: str | None = None,
+        time_limit: float | None = None,
+        retry_on: ErrorTypes = (),
+        copy: bool = False,
     ) -> Ref[Any] | list[Ref[Any]]:
         """Run ``fn(*args, **kwargs)`` in a worker, and return without waiting for it.
 
@@ -562,10 +574,17 @@ class Session:
                 the function sees its value.
             kwargs: Its keyword arguments, which may have refs too.
             returns: How many values the function returns or yields, if each is to be an object of its own.
-            retries: How often the task may run again after a crashed worker, a lost node or a lost result.
+            retries: How often the task may run again after a crashed worker, a lost node, a lost result or an
+                error in ``retry_on``.
             on: The name of the node to run on. By default, the one where it would start soonest.
             resources: What the task takes while it runs, such as ``{"gpu": 0.5}``. It also takes one ``cpu``,
                 unless this says otherwise.
+            name: What errors and logs call the task. By default, the function's name.
+            time_limit: How many seconds each attempt may run before its worker is killed, and the task fails
+                with ``TaskTimeoutError``. Time spent waiting for arguments or a worker does not count.
+            retry_on: An exception type, or several, that make the task run again while it has ``retries``.
+                They match as in ``except``, and may include ``TaskTimeoutError``.
+            copy: Whether the function gets writable copies of its arguments. Otherwise arrays are read-only.
 
         Returns:
             A ref to the result or, with ``returns``, a list of that many refs.
@@ -575,10 +594,12 @@ class Session:
             TypeError: The function or an argument cannot be pickled, or the function captures a ref.
             PickleRefusedError: ``allow_pickle`` is false.
             ObjectNotFoundError: A ref among the arguments was released.
-            ConfigError: ``kwargs``, ``returns``, ``retries`` or ``resources`` cannot be used.
-            LimitError: The task has too many refs or ``returns``.
+            ConfigError: One of the options cannot be used.
+            LimitError: The task has too many refs or ``returns``, or its name is too long.
         """
-        refs = await self._tasks.submit(fn, args, kwargs, returns, retries, on, resources)
+        refs = await self._tasks.submit(
+            fn, args, kwargs, returns, retries, on, resources, name, time_limit, retry_on, copy
+        )
         return refs[0] if returns is None else refs
 
     async def wait(self, refs: Iterable[Ref[T]], count: int = 1) -> tuple[list[Ref[T]], list[Ref[T]]]:

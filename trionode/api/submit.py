@@ -1,6 +1,7 @@
 """``submit``: turn a function and its arguments into a task."""
 
 import functools
+import math
 import os
 import sys
 from collections import OrderedDict
@@ -11,12 +12,12 @@ from typing import Any
 from xxhash import xxh3_128, xxh3_128_digest
 
 from .. import limits, values
-from ..errors import ConfigError, LimitError, PickleRefusedError
+from ..errors import ConfigError, LimitError, PickleRefusedError, TaskTimeoutError
 from ..store.memory.mapping import scratch
 from ..values import Encoded, Reference
 from ..wire.client_messages import Refs, Submit
 from ..wire.work import Blob, Spec
-from .checks import check_count, check_name, check_resources
+from .checks import ErrorTypes, check_count, check_error_types, check_name, check_resources, check_seconds
 from .context import SessionContext
 from .put import store
 from .ref import Ref
@@ -49,6 +50,10 @@ class TaskSubmitter:
         retries: int,
         on: str | None,
         resources: Mapping[str, float] | None,
+        name: str | None,
+        time_limit: float | None,
+        retry_on: ErrorTypes,
+        copy: bool,
     ) -> list[Ref[Any]]:
         context = self._context
         if not context.allow_pickle:
@@ -65,6 +70,17 @@ class TaskSubmitter:
         needs = _ONE_CPU
         if resources:
             needs = _ONE_CPU | check_resources(resources)
+        label = _label(fn)
+        function_label = None
+        if name is not None:
+            function_label = label
+            label = repr(check_name(name, "task's name"))
+        if time_limit is not None:
+            time_limit = _check_time_limit(time_limit)
+        error_types = () if retry_on in ((), None) else check_error_types(retry_on, "retry_on")
+        if error_types:
+            # In the call, a class of the user's is the same one on the worker as the function sees.
+            args = (error_types, *args)
 
         parts = values.run_briefly(_encode, fn, args, kwargs)
         if parts is None:
@@ -90,7 +106,18 @@ class TaskSubmitter:
             call = len(refs)
             refs.append(await store(context, arguments))
 
-        spec = Spec(_label(fn), function, call, returns, needs)
+        spec = Spec(
+            label,
+            function,
+            call,
+            returns,
+            needs,
+            time_limit=time_limit,
+            copy=bool(copy),
+            function_label=function_label,
+            has_retry_on=bool(error_types),
+            retry_on_timeout=issubclass(TaskTimeoutError, error_types),
+        )
         if on is not None:
             on = check_name(on, "node's name")
         ids = await context.ids(refs) if refs else []
@@ -123,6 +150,11 @@ def _check_returns(returns: int) -> int:
     if returns > limits.TASK_RETURNS:
         raise LimitError(f"returns={returns} is past the limit of {limits.TASK_RETURNS}: split the task")
     return returns
+
+
+def _check_time_limit(time_limit: float) -> float | None:
+    seconds = check_seconds(time_limit, "time_limit")
+    return None if seconds == math.inf else seconds
 
 
 def _check_kwargs(kwargs: object) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, cast, overload
 
+from ..api.checks import ErrorTypes
 from ..api.context import Obj
 from ..api.get_path import PathLike
 from ..api.progress import ProgressCallback
@@ -203,7 +204,7 @@ class Session(SessionBase):
             StoreFullError: There is no room for a copy here.
             PickleRefusedError: The value needs pickle, and ``allow_pickle`` is false.
             TaskError: It is the result of a task that raised. One that did not finish gives
-                ``WorkerCrashedError``, ``TaskCancelledError`` or ``UnschedulableError``.
+                ``WorkerCrashedError``, ``TaskTimeoutError``, ``TaskCancelledError`` or ``UnschedulableError``.
             TimeoutError: ``timeout`` ran out.
         """
         if progress is None:
@@ -262,7 +263,7 @@ class Session(SessionBase):
             CorruptObjectError: No holder has a copy that passes its checksum.
             PeerUnreachableError: The nodes that have it are gone or silent.
             TaskError: It is the result of a task that raised. One that did not finish gives
-                ``WorkerCrashedError``, ``TaskCancelledError`` or ``UnschedulableError``.
+                ``WorkerCrashedError``, ``TaskTimeoutError``, ``TaskCancelledError`` or ``UnschedulableError``.
             TimeoutError: ``timeout`` ran out.
         """
         self._run(lambda session: session.get_path(obj, path, replace=replace, progress=progress), timeout)
@@ -296,7 +297,7 @@ class Session(SessionBase):
             CorruptObjectError: No holder has a copy that passes its checksum.
             PeerUnreachableError: The nodes that have it are gone or silent.
             TaskError: It is the result of a task that raised. One that did not finish gives
-                ``WorkerCrashedError``, ``TaskCancelledError`` or ``UnschedulableError``.
+                ``WorkerCrashedError``, ``TaskTimeoutError``, ``TaskCancelledError`` or ``UnschedulableError``.
             TimeoutError: ``timeout`` ran out.
         """
         return self._run(lambda session: session.read(obj, offset, length, progress=progress), timeout)
@@ -325,7 +326,7 @@ class Session(SessionBase):
             PushError: Some nodes failed. ``failures`` maps each to its cause; the others have their copies.
             ObjectNotFoundError: There is no such name, or a ref was released.
             TaskError: It is the result of a task that raised. One that did not finish gives
-                ``WorkerCrashedError``, ``TaskCancelledError`` or ``UnschedulableError``.
+                ``WorkerCrashedError``, ``TaskTimeoutError``, ``TaskCancelledError`` or ``UnschedulableError``.
             TimeoutError: ``timeout`` ran out.
         """
         objs = self._drawn(objs)
@@ -352,7 +353,7 @@ class Session(SessionBase):
             PushError: Some nodes failed. ``failures`` maps each to its cause; the others have their copies.
             ObjectNotFoundError: There is no such name, or a ref was released.
             TaskError: It is the result of a task that raised. One that did not finish gives
-                ``WorkerCrashedError``, ``TaskCancelledError`` or ``UnschedulableError``.
+                ``WorkerCrashedError``, ``TaskTimeoutError``, ``TaskCancelledError`` or ``UnschedulableError``.
             TimeoutError: ``timeout`` ran out.
         """
         objs = self._drawn(objs)
@@ -405,7 +406,7 @@ class Session(SessionBase):
             ConfigError: The name is empty.
             LimitError: The name is too long, or the cluster has too many.
             TaskError: It is the result of a task that raised. One that did not finish gives
-                ``WorkerCrashedError``, ``TaskCancelledError`` or ``UnschedulableError``.
+                ``WorkerCrashedError``, ``TaskTimeoutError``, ``TaskCancelledError`` or ``UnschedulableError``.
             TimeoutError: ``timeout`` ran out.
         """
         self._run(lambda session: session.publish(ref, name, replace=replace), timeout)
@@ -478,7 +479,7 @@ class Session(SessionBase):
         Raises:
             ObjectNotFoundError: There is no such name, or the ref was released.
             TaskError: It is the result of a task that raised. One that did not finish gives
-                ``WorkerCrashedError``, ``TaskCancelledError`` or ``UnschedulableError``.
+                ``WorkerCrashedError``, ``TaskTimeoutError``, ``TaskCancelledError`` or ``UnschedulableError``.
             TimeoutError: ``timeout`` ran out.
         """
         return self._run(lambda session: session.stat(obj), timeout)
@@ -539,6 +540,10 @@ class Session(SessionBase):
         retries: int = 3,
         on: str | None = None,
         resources: Mapping[str, float] | None = None,
+        name: str | None = None,
+        time_limit: float | None = None,
+        retry_on: ErrorTypes = (),
+        copy: bool = False,
         timeout: float | None = None,
     ) -> Ref[T]: ...
     @overload
@@ -551,6 +556,10 @@ class Session(SessionBase):
         retries: int = 3,
         on: str | None = None,
         resources: Mapping[str, float] | None = None,
+        name: str | None = None,
+        time_limit: float | None = None,
+        retry_on: ErrorTypes = (),
+        copy: bool = False,
         timeout: float | None = None,
     ) -> list[Ref[Any]]: ...
     def submit(
@@ -562,6 +571,10 @@ class Session(SessionBase):
         retries: int = 3,
         on: str | None = None,
         resources: Mapping[str, float] | None = None,
+        name: str | None = None,
+        time_limit: float | None = None,
+        retry_on: ErrorTypes = (),
+        copy: bool = False,
         timeout: float | None = None,
     ) -> Ref[Any] | list[Ref[Any]]:
         """Run ``fn(*args, **kwargs)`` in a worker, and return without waiting for it.
@@ -574,10 +587,17 @@ class Session(SessionBase):
                 the function sees its value.
             kwargs: Its keyword arguments, which may have refs too.
             returns: How many values the function returns or yields, if each is to be an object of its own.
-            retries: How often the task may run again after a crashed worker, a lost node or a lost result.
+            retries: How often the task may run again after a crashed worker, a lost node, a lost result or an
+                error in ``retry_on``.
             on: The name of the node to run on. By default, the one where it would start soonest.
             resources: What the task takes while it runs, such as ``{"gpu": 0.5}``. It also takes one ``cpu``,
                 unless this says otherwise.
+            name: What errors and logs call the task. By default, the function's name.
+            time_limit: How many seconds each attempt may run before its worker is killed, and the task fails
+                with ``TaskTimeoutError``. Time spent waiting for arguments or a worker does not count.
+            retry_on: An exception type, or several, that make the task run again while it has ``retries``.
+                They match as in ``except``, and may include ``TaskTimeoutError``.
+            copy: Whether the function gets writable copies of its arguments. Otherwise arrays are read-only.
             timeout: How many seconds this may take. None is no limit.
 
         Returns:
@@ -588,15 +608,25 @@ class Session(SessionBase):
             TypeError: The function or an argument cannot be pickled, or the function captures a ref.
             PickleRefusedError: ``allow_pickle`` is false.
             ObjectNotFoundError: A ref among the arguments was released.
-            ConfigError: ``kwargs``, ``returns``, ``retries`` or ``resources`` cannot be used.
-            LimitError: The task has too many refs or ``returns``.
+            ConfigError: One of the options cannot be used.
+            LimitError: The task has too many refs or ``returns``, or its name is too long.
             TimeoutError: ``timeout`` ran out.
         """
         return cast(
             "Ref[Any] | list[Ref[Any]]",
             self._run(
                 lambda session: session.submit(
-                    fn, *args, kwargs=kwargs, returns=returns, retries=retries, on=on, resources=resources
+                    fn,
+                    *args,
+                    kwargs=kwargs,
+                    returns=returns,
+                    retries=retries,
+                    on=on,
+                    resources=resources,
+                    name=name,
+                    time_limit=time_limit,
+                    retry_on=retry_on,
+                    copy=copy,
                 ),
                 timeout,
             ),

@@ -46,3 +46,6 @@ class Spec(Fields, frozen=True):
     log_level: int = logging.WARNING  # Records below this are of no interest to the submitter.
     time_limit: Annotated[float, Meta(gt=0)] | None = None  # In seconds of running.
     copy: bool = False  # Its arguments are writable copies.
+    function_label: str | None = None  # If the user chose the label: the one that it would have had.
+    has_retry_on: bool = False  # Its call's first argument is not the function's, but the errors to retry on.
+    retry_on_timeout: bool = False  # Those errors include ``TaskTimeoutError``.

@@ -66,15 +66,15 @@ class Placement:
 
     def observe(self, task: Task, seconds: float) -> None:
         """Slow runs raise a function's estimate at once, and quick ones lower it gradually."""
-        old = self._estimates.pop(task.spec.label, seconds)
-        self._estimates[task.spec.label] = max(seconds, 0.75 * old + 0.25 * seconds)
+        old = self._estimates.pop(_function_label(task), seconds)
+        self._estimates[_function_label(task)] = max(seconds, 0.75 * old + 0.25 * seconds)
         if len(self._estimates) > _REMEMBERED:
             oldest = next(iter(self._estimates))
             del self._estimates[oldest]
 
     def is_quick(self, task: Task) -> bool:
         """A function that has yet to run is not."""
-        return self._estimates.get(task.spec.label, QUICK_S) < QUICK_S
+        return self._estimates.get(_function_label(task), QUICK_S) < QUICK_S
 
     # The queues.
 
@@ -141,7 +141,7 @@ class Placement:
         of its queue.
         """
         nodes = self.eligible(task)
-        estimate_s = self._estimates.get(task.spec.label, QUICK_S)
+        estimate_s = self._estimates.get(_function_label(task), QUICK_S)
         batch_rounds = _batch_rounds(task, estimate_s) if ahead else 0
         has_no_choice = ahead and len(nodes) == 1
         best = None
@@ -208,6 +208,11 @@ class Placement:
             if other is not node and other.is_idle_for(task) and other.bytes_to_move(task) < movable_bytes:
                 return True
         return False
+
+
+def _function_label(task: Task) -> str:
+    """Durations are learned by function, since the user may give each task a name of its own."""
+    return task.spec.function_label or task.spec.label
 
 
 def _needs(task: Task) -> _Needs:

@@ -60,6 +60,8 @@ class Runner:
         began = time.perf_counter()
         try:
             function, args, kwargs = self._load(job)
+            if job.spec.has_retry_on:
+                args = args[1:]
             stage = _CALLING
             began = time.perf_counter()  # Loading does not count towards how long a function takes.
             value = function(*args, **kwargs)
