@@ -32,9 +32,9 @@ def make_plan(pipeline: Any, options: PipelineOptions) -> list[Stage]:
             translations.annotate_downstream_side_inputs,
             translations.pack_combiners,
             translations.lift_combiners,
+            _expand_reshuffles,
             translations.expand_sdf,
             translations.expand_gbk,
-            _expand_reshuffles,
             translations.sink_flattens,
             translations.annotate_stateful_dofns_as_roots,
             translations.greedily_fuse,
@@ -54,9 +54,8 @@ def make_plan(pipeline: Any, options: PipelineOptions) -> list[Stage]:
 
     sources = {stage: _source(stage, writers) for stage in fused}
     sides = {stage: dict(_sides(stage)) for stage in fused}
-    edges: dict[str, dict[Edge, None]] = defaultdict(
-        dict
-    )  # For each buffer, the edges that read it, in order.
+    # For each buffer, the edges that read it, in order.
+    edges: dict[str, dict[Edge, None]] = defaultdict(dict)
     order: TopologicalSorter[Any] = TopologicalSorter()
     for stage in fused:
         order.add(stage)
@@ -74,6 +73,9 @@ def make_plan(pipeline: Any, options: PipelineOptions) -> list[Stage]:
 
 def _expand_reshuffles(stages: Iterable[Any], context: Any) -> Iterator[Any]:
     """Beam would group by random keys. Dealing is cheaper, and gives the same blocks if it has to run again."""
+    # None is left after this. Were it still known, Beam would put one inside each splittable DoFn, and give it the
+    # DoFn's side inputs too. Instead Beam just ends the stage there, and `_source` deals the restrictions.
+    context.known_runner_urns -= {_RESHUFFLE}
     for stage in stages:
         transform = only_element(stage.transforms)
         if transform.spec.urn != _RESHUFFLE:
@@ -179,4 +181,10 @@ def _describe(
         used += [*transform.inputs.values(), *transform.outputs.values()]
     for id in used:
         descriptor.pcollections[id].CopyFrom(components.pcollections[id])
+    # Beam takes every input of a splittable DoFn for a main one, and would feed it the rows of a side input that
+    # also flow through this stage. Nothing flows in a PCollection of another name.
+    for (name, tag), edge in sides.items():
+        alias = f"{edge.pcollection}/Side"
+        descriptor.pcollections[alias].CopyFrom(components.pcollections[edge.pcollection])
+        descriptor.transforms[name].inputs[tag] = alias
     return Stage(stage.name, descriptor.SerializeToString(), settings, source, sides, sinks)
