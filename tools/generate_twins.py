@@ -61,6 +61,10 @@ seconds. A session may be used from several threads, inside an asyncio loop, and
         "A context manager that gives the ``Node``, and closes it when the block ends.": "The ``Node``.",
     },
     notes={
+        "get": "With ``timeout=0``, this gives a value that is there now, and waits for no task or name.",
+        "get_many": "With ``timeout=0``, this gives the values if they are all there now, and waits for no task.",
+        "submit": "``timeout`` limits this call, and not the task: that is ``time_limit``.",
+        "wait": "With ``timeout=0``, this returns if ``count`` tasks have ended already, and otherwise raises.",
         "Session": "Use it in a ``with`` block, or ``close`` it. Otherwise it closes when it is garbage collected.",
         "Node": (
             "It runs in a thread, so it answers its peers whatever the program does, short of holding the GIL.\n"

@@ -152,3 +152,34 @@ def test_every_task_is_placed_once_on_a_node_that_can_run_it(seed):
     assert not bench.placement.busy and all(
         node.own_rounds(tasks[0]) == 0 for node in bench.nodes.values() if node.name == "a"
     )
+
+
+def add_node(bench, name, **resources):
+    node = WorkerNode(Member(name, 0, (), False, False, 1, resources, "3"))
+    node.usable = True
+    bench.placement.add_node(node)
+    return node
+
+
+def test_different_amounts_share_a_queue_and_keep_their_order():
+    bench = Bench()
+    add_node(bench, "a", ram=1e6)
+    tasks = [bench.add(ram=1000.0 + i % 50) for i in range(100)]
+    assert len(bench.placement._queues) == 1
+    started = []
+    while batch := bench.assign():
+        started += batch
+        for task in batch:
+            bench.end(task)
+    assert started == tasks
+
+
+def test_a_node_that_joins_gets_the_queued_tasks_that_fit_it():
+    bench = Bench()
+    large = add_node(bench, "large", ram=100.0, gpu=2.0)
+    large.usable = False
+    tasks = [bench.add(ram=ram, gpu=gpu) for ram, gpu in [(50.0, 1.0), (5.0, 2.0), (10.0, 1.0), (10.5, 0.5)]]
+    add_node(bench, "small", ram=10.0, gpu=1.0)
+    assert bench.assign() == [tasks[2]]
+    bench.placement.remove_node(large)
+    assert set(bench.placement.take_unplaceable()) == {tasks[0], tasks[1], tasks[3]}

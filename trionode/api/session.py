@@ -3,7 +3,7 @@
 ``trionode.blocking`` is generated from them: after a change, run ``python -m tools.generate_twins``.
 """
 
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar, overload
 
@@ -520,6 +520,21 @@ class Session:
 
     # Tasks.
 
+    @overload
+    async def submit(
+        self,
+        fn: Callable[..., Coroutine[Any, Any, T]],
+        *args: Any,
+        kwargs: Mapping[str, Any] | None = None,
+        returns: None = None,
+        retries: int = 3,
+        on: str | None = None,
+        resources: Mapping[str, float] | None = None,
+        name: str | None = None,
+        time_limit: float | None = None,
+        retry_on: ErrorTypes = (),
+        copy: bool = False,
+    ) -> Ref[T]: ...
     @overload
     async def submit(
         self,

@@ -6,7 +6,7 @@ seconds. A session may be used from several threads, inside an asyncio loop, and
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, cast, overload
 
@@ -184,6 +184,8 @@ class Session(SessionBase):
     ) -> Any:
         """The value of an object, fetched if need be. For a task's result, this waits for the task.
 
+        With ``timeout=0``, this gives a value that is there now, and waits for no task or name.
+
         Args:
             obj: A ref or a name.
             wait: Whether to wait for a name that does not exist yet.
@@ -218,6 +220,8 @@ class Session(SessionBase):
     ) -> list[Any]:
         """The values of several objects, fetched together.
 
+        With ``timeout=0``, this gives the values if they are all there now, and waits for no task.
+
         Args:
             objs: Refs or names.
             progress: Called with a ``Progress`` as bytes move. If it raises, so does this call.
@@ -230,6 +234,10 @@ class Session(SessionBase):
             TrionodeError: Whatever ``get`` would raise for one of them.
             TimeoutError: ``timeout`` ran out.
         """
+        if progress is None:
+            result = self._try_get_many(objs, timeout)
+            if result is not NEEDS_LOOP:
+                return result
         objs = self._drawn(objs)
         return self._run(lambda session: session.get_many(objs, progress=progress), timeout)
 
@@ -533,6 +541,22 @@ class Session(SessionBase):
     @overload
     def submit(
         self,
+        fn: Callable[..., Coroutine[Any, Any, T]],
+        *args: Any,
+        kwargs: Mapping[str, Any] | None = None,
+        returns: None = None,
+        retries: int = 3,
+        on: str | None = None,
+        resources: Mapping[str, float] | None = None,
+        name: str | None = None,
+        time_limit: float | None = None,
+        retry_on: ErrorTypes = (),
+        copy: bool = False,
+        timeout: float | None = None,
+    ) -> Ref[T]: ...
+    @overload
+    def submit(
+        self,
         fn: Callable[..., T],
         *args: Any,
         kwargs: Mapping[str, Any] | None = None,
@@ -580,6 +604,8 @@ class Session(SessionBase):
         """Run ``fn(*args, **kwargs)`` in a worker, and return without waiting for it.
 
         If the task fails, ``get`` raises its error. Dropping the refs does not cancel it.
+
+        ``timeout`` limits this call, and not the task: that is ``time_limit``.
 
         Args:
             fn: The function. One from your own code travels by value, and an installed one by name.
@@ -637,6 +663,8 @@ class Session(SessionBase):
     ) -> tuple[list[Ref[T]], list[Ref[T]]]:
         """Wait until ``count`` of the refs' tasks have ended, well or badly, without fetching anything.
 
+        With ``timeout=0``, this returns if ``count`` tasks have ended already, and otherwise raises.
+
         Args:
             refs: The refs. One that no task makes is ready at once.
             count: How many must be ready.
@@ -650,6 +678,10 @@ class Session(SessionBase):
             ObjectNotFoundError: A ref was released.
             TimeoutError: ``timeout`` ran out.
         """
+        if True:
+            result = self._try_wait(refs, count, timeout)
+            if result is not NEEDS_LOOP:
+                return result
         refs = self._drawn(refs)
         return self._run(lambda session: session.wait(refs, count), timeout)
 

@@ -6,7 +6,7 @@ The public methods are in ``__init__.py``, which is generated from the async one
 import os
 import threading
 import weakref
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, NoReturn, Self, TypeVar, cast
 
@@ -23,6 +23,7 @@ from ..net.auth.secret import load_secret
 from ..node import Node, check_options, run_node
 from ..wire.work import Blob
 from ..world import World
+from . import polls
 from .iterators import Opener, open_iterator
 from .portal import Portal
 
@@ -122,17 +123,30 @@ class SessionBase:
     def _try_get(self, obj: Obj, wait: bool, copy: bool, timeout: float | None) -> Any:
         """``wait`` makes no difference here, since a name that is missing goes the usual way."""
         context = self._current_portal(timeout).session._context
-        key: bytes | str
+        contents = None
         if isinstance(obj, str):
-            key = check_name(obj)
+            contents = context.host.get_directly(check_name(obj), may_wait=_is_patient(timeout))
         elif context.owns(obj):
-            key = obj._key
-        else:
-            return NEEDS_LOOP
-        contents = context.host.get_directly(key, may_wait=_is_patient(timeout))
-        if contents is None:
-            return NEEDS_LOOP
-        return get.decode(context, contents, copy)
+            contents = context.host.get_directly(obj._key, may_wait=_is_patient(timeout))
+        if contents is not None:
+            return get.decode(context, contents, copy)
+        if timeout == 0:
+            return self._run(lambda session: polls.get(session, obj, wait, copy), polls.ANSWER_S)
+        return NEEDS_LOOP
+
+    def _try_get_many(self, objs: Iterable[Obj], timeout: float | None) -> list[Any]:
+        if timeout != 0:
+            return NEEDS_LOOP  # type: ignore[no-any-return]
+        objs = self._drawn(objs)
+        return self._run(lambda session: polls.get_many(session, objs), polls.ANSWER_S)
+
+    def _try_wait(
+        self, refs: Iterable[Ref[T]], count: int, timeout: float | None
+    ) -> tuple[list[Ref[T]], list[Ref[T]]]:
+        if timeout != 0:
+            return NEEDS_LOOP  # type: ignore[no-any-return]
+        refs = self._drawn(refs)
+        return self._run(lambda session: polls.wait(session, refs, count), polls.ANSWER_S)
 
 
 def _is_patient(timeout: float | None) -> bool:

@@ -76,14 +76,20 @@ def encode_call(
 
 
 def decode_call(
-    kind: Kind, meta: bytes, data: Data, values: Sequence[object], *, private: CopyOnWriteMapper | None = None
+    kind: Kind,
+    meta: bytes,
+    data: Data,
+    values: Sequence[object],
+    *,
+    copy: bool = False,
+    private: CopyOnWriteMapper | None = None,
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """The arguments, with ``values[i]`` wherever the ith ref was."""
     call = None
     if kind == "plain":
-        call = plain.decode(meta, data, copy=False, arguments=values)
+        call = plain.decode(meta, data, copy=copy, arguments=values)
     elif kind == "pickle":
-        call = pickles.decode(meta, data, private=private, arguments=values)
+        call = pickles.decode(meta, data, copy=copy, private=private, arguments=values)
     match call:
         case [list(args), dict(kwargs)]:
             return tuple(args), kwargs

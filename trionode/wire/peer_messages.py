@@ -289,6 +289,7 @@ class Run(Message, tag="run"):
 class JobEnding(enum.Enum):
     DONE = "done"
     FAILED = "failed"  # The function raised, or there was no room for its arguments or results.
+    RETRYABLE = "retryable"  # The function raised one of its ``retry_on``. Running it again costs a retry.
     CRASHED = "crashed"  # It may have begun, and was cut short. Running it again costs a retry.
     ARGUMENT_MISSING = "argument_missing"  # It never began, since an argument could not be fetched.
     NOT_STARTED = "not_started"  # It was recalled, or lost with a link. Placing it again costs nothing.

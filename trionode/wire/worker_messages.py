@@ -74,12 +74,13 @@ class Returned(Message, tag="returned"):
 
 
 class Raised(Message, tag="raised"):
-    """The running job has failed. The last three fields are those of an ``ErrorReport``."""
+    """The running job has failed. ``error``, ``text`` and ``cause`` are those of an ``ErrorReport``."""
 
     seconds: float
     error: str
     text: str
     cause: bytes
+    retryable: bool = False  # What it raised is among the task's ``retry_on``.
 
 
 class Recalled(Message, tag="recalled"):

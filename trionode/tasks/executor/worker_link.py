@@ -16,7 +16,7 @@ from ...store.mapped import describe_mapped
 from ...wire import worker_messages
 from ...wire.messages import Dialect, ErrorReport
 from ...wire.objects import pages
-from ...wire.peer_messages import Outcome
+from ...wire.peer_messages import JobEnding, Outcome
 from ...wire.work import Blob, Mapped
 from ...wire.worker_messages import (
     SMALL_VALUES,
@@ -224,7 +224,8 @@ class Worker:
     def _on_raised(self, message: Raised) -> None:
         job = self._take_ended_job()
         failure = ErrorReport(message.error, message.text, message.cause)
-        self._events.on_failed(job, job.failed(failure, message.seconds))
+        ending = JobEnding.RETRYABLE if message.retryable else JobEnding.FAILED
+        self._events.on_failed(job, Outcome(job.key, ending, message.seconds, failure=failure))
 
     def _take_ended_job(self) -> Job:
         if not self.jobs:

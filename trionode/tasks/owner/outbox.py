@@ -111,7 +111,7 @@ class Outbox:
 
 
 def _encoded_size(job: JobRequest) -> int:
-    size = _JOB_BYTES + _OBJECT_BYTES * (len(job.arguments) + len(job.results))
+    size = _JOB_BYTES + _OBJECT_BYTES * (len(job.arguments) + len(job.results)) + len(job.spec.label)
     if isinstance(job.spec.call, Blob):
         size += len(job.spec.call.data)
     return size

@@ -1,12 +1,13 @@
 """What an owner does when a job has ended: finish its task, fail it, or place it again."""
 
+import logging
 from collections.abc import Callable
 
 import trio
 
 from ... import limits
 from ...concurrency import Background
-from ...errors import ProtocolError, StoreFullError, WorkerCrashedError
+from ...errors import ProtocolError, StoreFullError, TaskTimeoutError, WorkerCrashedError
 from ...mesh.peer import Peer
 from ...objects.holds import Holds
 from ...objects.registry import Record, Registry, adding
@@ -20,6 +21,8 @@ from .graph import Graph
 from .lineage_keeper import LineageKeeper
 from .placement import REVIEW_S, Placement
 from .task import Task, TaskState
+
+log = logging.getLogger("trionode")
 
 _FAILED_FETCHES = 16  # How often a task may come back for lack of an argument, beyond once for each.
 
@@ -56,6 +59,12 @@ class Outcomes:
             return
         failure = outcome.failure or ErrorReport.of(WorkerCrashedError("its worker gave no reason"))
         match outcome.ending:
+            case JobEnding.RETRYABLE:
+                self._on_retryable(task, failure, outcome.seconds)
+            case JobEnding.FAILED if (
+                task.spec.retry_on_timeout and failure.error == TaskTimeoutError.__name__
+            ):
+                self._on_retryable(task, failure, outcome.seconds)
             case JobEnding.FAILED:
                 self._on_failed(peer, task, failure, outcome.seconds)
             case JobEnding.CRASHED:
@@ -114,6 +123,17 @@ class Outcomes:
                 self._graph.finish(task, records, inline=inline)
 
     # Jobs that did not.
+
+    def _on_retryable(self, task: Task, failure: ErrorReport, seconds: float) -> None:
+        """It ended with one of its ``retry_on``. The last attempt's error is the one that its submitter sees."""
+        self._placement.observe(task, seconds)
+        if task.retries > 0:
+            summary = failure.text.partition("\n")[0]
+            log.info("%s; running it again, with retries=%d left", summary, task.retries - 1)
+            self._take_back(task)
+            self._retry(task, summary)
+        else:
+            self._graph.fail(task, failure)
 
     def _on_failed(self, peer: Peer, task: Task, failure: ErrorReport, seconds: float) -> None:
         began = seconds > 0

@@ -5,14 +5,20 @@ A node is sent only a little more than it can run, so the choice stays open for 
 
 A task's *home* is the node that could run it and has most of its arguments' bytes. One with small arguments has
 no home.
+
+Tasks that would be placed alike share a queue, and a dispatch looks only at the front of each. Which nodes could run
+a task depends only on how its amounts compare with their totals. So amounts are rounded up to the next *level*,
+which is some node's total, and the number of queues does not grow with the number of different amounts.
 """
 
+import bisect
 import itertools
 import math
 from collections import deque
 from collections.abc import Iterator
 
 from ... import limits
+from ...wire.work import Resources
 from ..capacity import why_unable
 from .task import Task, TaskState
 from .worker_node import WorkerNode
@@ -25,7 +31,8 @@ _BATCH_ROUNDS = 128
 _LARGE_BATCH_ROUNDS = 2  # For tasks with large arguments, which take room at the node while they wait.
 _REMEMBERED = 4096  # The most estimates, and the most lists of eligible nodes.
 
-_Needs = tuple[str | None, str, tuple[tuple[str, float], ...]]  # A task's ``on``, Python and resources.
+_Levels = tuple[tuple[str, float], ...]  # The level of each resource that a task takes.
+_Needs = tuple[str | None, str, _Levels]  # After its ``on`` and its Python.
 _QueueKey = tuple[_Needs, str | None]  # With its home. Tasks that share these would be placed alike.
 
 
@@ -40,12 +47,21 @@ class Placement:
         self._name = name  # Of the owner's own node.
         self._queues: dict[_QueueKey, deque[Task]] = {}
         self._eligible: dict[_Needs, list[WorkerNode]] = {}
+        self._levels: dict[str, list[float]] = {}  # By resource, ascending. Each ends with infinity.
+        # The resources that were last rounded, and their levels. Most tasks need what the one before did.
+        self._last_rounded: tuple[Resources, _Levels] = ({}, ())
         self._estimates: dict[str, float] = {}  # Seconds, by the function's label. The last observed is last.
         self._serials = itertools.count()
 
     def add_node(self, node: WorkerNode) -> None:
         self.nodes[node.name] = node
         self._eligible.clear()
+        self._last_rounded = ({}, ())
+        if not self._queues:  # No key has the levels of nodes that are gone, so those can go too.
+            self._levels.clear()
+        for known in self.nodes.values():
+            for resource, total in known.totals.items():
+                self._add_level(resource, total)
 
     def remove_node(self, node: WorkerNode) -> None:
         del self.nodes[node.name]
@@ -53,7 +69,7 @@ class Placement:
 
     def eligible(self, task: Task) -> list[WorkerNode]:
         """The nodes that could run this task, whether or not they are usable now."""
-        needs = _needs(task)
+        needs = self._needs(task)
         nodes = self._eligible.get(needs)
         if nodes is None:
             if len(self._eligible) > _REMEMBERED:
@@ -62,12 +78,44 @@ class Placement:
             self._eligible[needs] = nodes
         return nodes
 
+    # Levels.
+
+    def _needs(self, task: Task) -> _Needs:
+        resources, levels = self._last_rounded
+        if task.spec.resources != resources:
+            resources = task.spec.resources
+            levels = tuple(
+                [(name, self._level(name, amount)) for name, amount in resources.items() if amount]
+            )
+            self._last_rounded = (resources, levels)
+        return task.on, task.python, levels
+
+    def _level(self, resource: str, amount: float) -> float:
+        levels = self._levels.get(resource, [math.inf])
+        return levels[bisect.bisect_left(levels, amount)]
+
+    def _add_level(self, resource: str, total: float) -> None:
+        above = self._level(resource, total)
+        if above == total:
+            return
+        bisect.insort(self._levels.setdefault(resource, [math.inf]), total)
+        # The tasks that were rounded to the level above, and fit in the new one, move to queues of their own.
+        for ((on, python, levels), home), queue in list(self._queues.items()):
+            if (resource, above) not in levels:
+                continue
+            smaller = deque([task for task in queue if task.spec.resources[resource] <= total])
+            larger = deque([task for task in queue if task.spec.resources[resource] > total])
+            lowered = tuple([(name, total if name == resource else level) for name, level in levels])
+            self._queues[(on, python, lowered), home] = smaller
+            self._queues[(on, python, levels), home] = larger
+
     # Estimates.
 
     def observe(self, task: Task, seconds: float) -> None:
         """Slow runs raise a function's estimate at once, and quick ones lower it gradually."""
-        old = self._estimates.pop(_function_label(task), seconds)
-        self._estimates[_function_label(task)] = max(seconds, 0.75 * old + 0.25 * seconds)
+        label = _function_label(task)
+        old = self._estimates.pop(label, seconds)
+        self._estimates[label] = max(seconds, 0.75 * old + 0.25 * seconds)
         if len(self._estimates) > _REMEMBERED:
             oldest = next(iter(self._estimates))
             del self._estimates[oldest]
@@ -79,7 +127,7 @@ class Placement:
     # The queues.
 
     def enqueue(self, task: Task) -> None:
-        queue = self._queues.setdefault((_needs(task), self._home(task)), deque())
+        queue = self._queues.setdefault((self._needs(task), self._home(task)), deque())
         if task.attempt:  # It has waited its turn once already.
             queue.appendleft(task)
         else:
@@ -213,10 +261,6 @@ class Placement:
 def _function_label(task: Task) -> str:
     """Durations are learned by function, since the user may give each task a name of its own."""
     return task.spec.function_label or task.spec.label
-
-
-def _needs(task: Task) -> _Needs:
-    return task.on, task.python, tuple(task.spec.resources.items())
 
 
 def _could_run(node: WorkerNode, task: Task) -> bool:

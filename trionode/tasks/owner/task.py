@@ -90,6 +90,8 @@ class Task(Struct, gc=False, eq=False):
     def weight_bytes(self) -> int:
         """About how much memory it takes, without its function."""
         weight = _TASK_BYTES + _RESULT_BYTES * len(self.results) + _INPUT_BYTES * len(self.inputs)
+        if self.spec.function_label is not None:  # Otherwise all of a function's tasks have one label.
+            weight += len(self.spec.label)
         if isinstance(self.spec.call, Blob):
             weight += len(self.spec.call.data)
         return weight

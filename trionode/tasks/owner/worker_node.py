@@ -18,8 +18,8 @@ class WorkerNode:
         self.foreign_jobs = 0  # Those of other owners, as of its last heartbeat.
         self.jobs: dict[bytes, Task] = {}  # By the job's key.
         self.progressed_at = 0.0  # When one of our jobs last ended there, or the first was sent.
-        self._totals = total_resources(member)
-        self._committed = dict.fromkeys(self._totals, 0.0)
+        self.totals = total_resources(member)
+        self._committed = dict.fromkeys(self.totals, 0.0)
 
     def add_job(self, task: Task, now: float) -> None:
         if not self.jobs:
@@ -43,7 +43,7 @@ class WorkerNode:
         rounds = len(self.jobs) / self.member.workers
         for resource, amount in task.spec.resources.items():
             if amount:
-                rounds = max(rounds, self._committed[resource] / self._totals[resource])
+                rounds = max(rounds, self._committed[resource] / self.totals[resource])
         return rounds
 
     def all_rounds(self, task: Task, own_rounds: float) -> float:
@@ -54,7 +54,7 @@ class WorkerNode:
 
     def _has_resources_for(self, task: Task) -> bool:
         for resource, amount in task.spec.resources.items():
-            if amount and self._committed[resource] + amount > self._totals[resource] + ROUNDING:
+            if amount and self._committed[resource] + amount > self.totals[resource] + ROUNDING:
                 return False
         return True
 
@@ -66,7 +66,7 @@ class WorkerNode:
         """Whether it has more jobs than it can run at once."""
         if len(self.jobs) + self.foreign_jobs > self.member.workers:
             return True
-        return any(self._committed[resource] > total + ROUNDING for resource, total in self._totals.items())
+        return any(self._committed[resource] > total + ROUNDING for resource, total in self.totals.items())
 
     def bytes_to_move(self, task: Task) -> int:
         if not task.bytes_at:

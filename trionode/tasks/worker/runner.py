@@ -1,16 +1,15 @@
 """Runs one job inside a worker, reading from and writing into its node's shared memory."""
 
-import errno
 import gc
 import itertools
 import time
-import traceback
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from types import AsyncGeneratorType, CoroutineType
 from typing import Any
 
-from ... import limits, ulimits, values
-from ...errors import TaskError, TrionodeError
+from ... import limits, values
+from ...errors import TrionodeError
 from ...store.copy import Contents, fill
 from ...store.mapped import open_mapped
 from ...store.memory.mapping import scratch
@@ -18,11 +17,11 @@ from ...store.memory.segment import Lease, Segment
 from ...values.codec import has_views
 from ...values.isolation import CopyOnWriteMapper, isolate
 from ...wire.messages import ErrorReport
-from ...wire.work import Blob, Mapped, Spec
+from ...wire.work import Blob, Mapped
 from ...wire.worker_messages import Execute, Raised, Reserve, Reserved, Returned, Written
+from .coroutines import run_coroutine, run_generator
+from .task_errors import describe
 
-_TRACEBACK_CHARACTERS = 100_000
-_SUMMARY_CHARACTERS = 1000
 _WRITE_BLOCKS = 8  # A result that goes to a file is written this many at a time.
 
 # What an error says of a task, by how far its job had come.
@@ -56,18 +55,25 @@ class Runner:
             self._definitions[job.function_key] = job.function
 
     def run(self, job: Execute) -> Returned | Raised:
+        spec = job.spec
         stage = _LOADING
+        retry_on: tuple[type[BaseException], ...] = ()
         began = time.perf_counter()
         try:
             function, args, kwargs = self._load(job)
-            if job.spec.has_retry_on:
+            if spec.has_retry_on:
+                retry_on = args[0]
                 args = args[1:]
             stage = _CALLING
             began = time.perf_counter()  # Loading does not count towards how long a function takes.
             value = function(*args, **kwargs)
             del args, kwargs
-            stage = _SPLITTING
-            results = _split(value, job.spec)
+            if type(value) is CoroutineType:
+                value = run_coroutine(value)
+            results = [value]
+            if spec.returns is not None:
+                stage = _SPLITTING
+                results = _split(value, spec.returns)
             stage = _ENCODING
             encoded = [values.encode(result) for result in results]
             stage = _STORING
@@ -77,8 +83,10 @@ class Runner:
             if stage == _STORING and isinstance(error, TrionodeError):
                 failure = ErrorReport.of(error)  # Such as a full store, which is not the task's own fault.
             else:
-                failure = ErrorReport.of(_describe(job.spec, stage, error))
-            return Raised(time.perf_counter() - began, failure.error, failure.text, failure.cause)
+                failure = ErrorReport.of(describe(spec, stage, error))
+            # A generator's own code runs while its value is split.
+            retryable = stage in (_CALLING, _SPLITTING) and isinstance(error, retry_on)
+            return Raised(time.perf_counter() - began, failure.error, failure.text, failure.cause, retryable)
 
     def _load(self, job: Execute) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         spec = job.spec
@@ -91,13 +99,17 @@ class Runner:
             if isinstance(part, int):
                 ref_count -= 1
         arguments = [
-            values.decode(input.kind, input.meta, input.data, private=_private(input))
+            values.decode(input.kind, input.meta, input.data, copy=spec.copy, private=_private(input))
             for input in inputs[:ref_count]
         ]
         call = spec.call if isinstance(spec.call, Blob) else inputs[spec.call]
         private = _private(call)
-        data = isolate(call.data, private) if has_views(call.kind, call.meta) else call.data
-        args, kwargs = values.decode_call(call.kind, call.meta, data, arguments, private=private)
+        data = call.data
+        if not spec.copy and has_views(call.kind, call.meta):
+            data = isolate(data, private)
+        args, kwargs = values.decode_call(
+            call.kind, call.meta, data, arguments, copy=spec.copy, private=private
+        )
         return function, args, kwargs
 
     def _load_function(self, job: Execute, inputs: list[Blob | Contents]) -> Any:
@@ -158,37 +170,15 @@ def _write_file(path: str, payload: values.Encoded) -> list[int]:
     return sums
 
 
-def _split(value: Any, spec: Spec) -> Sequence[Any]:
-    if spec.returns is None:
-        return [value]
-    if isinstance(value, str | bytes | dict | set | frozenset) or not hasattr(value, "__iter__"):
-        raise TypeError(
-            f"returns={spec.returns} needs a tuple or a list, and it returned {type(value).__name__}"
-        )
-    results = list(itertools.islice(value, spec.returns + 1))  # A generator may be endless.
-    if len(results) != spec.returns:
-        count = len(results) if len(results) < spec.returns else f"more than {spec.returns}"
-        raise ValueError(f"it returned {count} values, and was submitted with returns={spec.returns}")
+def _split(value: Any, returns: int) -> list[Any]:
+    most = returns + 1  # A generator may be endless.
+    if isinstance(value, AsyncGeneratorType):
+        results = run_generator(value, most)
+    elif isinstance(value, str | bytes | dict | set | frozenset) or not hasattr(value, "__iter__"):
+        raise TypeError(f"returns={returns} needs a tuple or a list, and it returned {type(value).__name__}")
+    else:
+        results = list(itertools.islice(value, most))
+    if len(results) != returns:
+        count = len(results) if len(results) < returns else f"more than {returns}"
+        raise ValueError(f"it returned {count} values, and was submitted with returns={returns}")
     return results
-
-
-def _describe(spec: Spec, stage: str, error: BaseException) -> TaskError:
-    frames_of_task = error.__traceback__
-    if frames_of_task is not None:
-        frames_of_task = frames_of_task.tb_next  # The first frame is our own.
-    trace = "".join(traceback.format_exception(type(error), error, frames_of_task))
-    # A syntax error's source comes first, indented, and notes come last.
-    lines = traceback.format_exception_only(error)
-    summary = next((line for line in lines if not line.startswith(" ")), lines[-1])
-    summary = summary.strip()[:_SUMMARY_CHARACTERS]
-    cure = ""
-    if isinstance(error, ModuleNotFoundError):
-        cure = ". Install it on the worker's machine"
-    elif isinstance(error, MemoryError):
-        cure = ulimits.cure(errno.ENOMEM)
-    text = f"task {spec.label} {stage}: {summary}{cure}\n\nOn the worker:\n{trace[-_TRACEBACK_CHARACTERS:]}"
-    # A lone surrogate in the text could not be sent.
-    described = TaskError(text.rstrip().encode(errors="backslashreplace").decode())
-    pickled = values.encode_exception(error)
-    described._pickled_cause = pickled if len(pickled) <= limits.CONTROL_FRAME_BYTES else b""
-    return described

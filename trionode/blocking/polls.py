@@ -1,0 +1,51 @@
+"""``get``, ``get_many`` and ``wait`` with ``timeout=0``: give what is there now, and wait for no task or name.
+
+Asking the host what is there takes a moment, so a time limit of zero on the whole call could only ever run out.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
+
+from ..api.checks import check_count, check_many
+from ..api.context import Obj
+from ..api.ref import Ref
+from ..api.session import Session
+from ..errors import ObjectNotFoundError
+from ..wire.client_messages import Ended, Wait
+
+T = TypeVar("T")
+
+ANSWER_S = 1.0  # The time limit of a poll, which a frozen host or a long transfer would run into.
+
+
+async def get(session: Session, obj: Obj, wait: bool, copy: bool) -> Any:
+    if not isinstance(obj, str):
+        await _require_ended(session, [obj], 1)
+        return await session.get(obj, copy=copy)
+    try:
+        return await session.get(obj, copy=copy)
+    except ObjectNotFoundError:
+        if wait:
+            raise TimeoutError(f"there is no name {obj!r} yet, and timeout is 0") from None
+        raise
+
+
+async def get_many(session: Session, objs: Iterable[Obj]) -> list[Any]:
+    objs = list(check_many(objs, "get_many takes a list of refs or names"))
+    refs = [obj for obj in objs if not isinstance(obj, str)]
+    await _require_ended(session, refs, len(refs))
+    return await session.get_many(objs)
+
+
+async def wait(session: Session, refs: Iterable[Ref[T]], count: int) -> tuple[list[Ref[T]], list[Ref[T]]]:
+    refs = list(check_many(refs, "wait takes a list of refs"))
+    if check_count(count, "count", 0) <= len(refs):  # Otherwise ``wait`` says what is wrong.
+        await _require_ended(session, refs, count)
+    return await session.wait(refs, count)
+
+
+async def _require_ended(session: Session, refs: Sequence[Ref[Any]], count: int) -> None:
+    context = session._context
+    answer = await context.ask(Wait(await context.ids(refs), 0), Ended)
+    if len(answer.indices) < count:
+        raise TimeoutError(f"{len(answer.indices)} of {len(refs)} tasks have ended, and timeout is 0")

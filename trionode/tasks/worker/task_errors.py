@@ -1,0 +1,64 @@
+"""Turns what a task raised into the ``TaskError`` that its submitter sees."""
+
+import errno
+import re
+import traceback
+from types import TracebackType
+
+from ... import limits, ulimits, values
+from ...errors import TaskError
+from ...wire.work import Spec
+from . import coroutines
+
+_TRACEBACK_CHARACTERS = 100_000
+_SUMMARY_CHARACTERS = 1000
+
+# How NumPy, Cython and Python itself refuse to write to a buffer. A file or an attribute that is read-only
+# raises another class, and a copy would not cure it.
+_READ_ONLY = re.compile(
+    r"^[ |]*(?:ValueError|TypeError|BufferError|RuntimeError): .*(?i:read-?only|read-write|write?able)",
+    re.MULTILINE,
+)
+_OTHER_LIBRARY = re.compile(
+    r"must be called from async context|no running event loop|Task got bad yield|unrecognized yield message"
+)
+
+
+def describe(spec: Spec, stage: str, error: BaseException) -> TaskError:
+    """``stage`` says what went wrong, as the rest of a sentence about the task."""
+    trace = "".join(traceback.format_exception(type(error), error, _frames_of_task(error)))
+    trace = trace[-_TRACEBACK_CHARACTERS:]
+    # A syntax error's source comes first, indented, and notes come last.
+    lines = traceback.format_exception_only(error)
+    summary = next((line for line in lines if not line.startswith(" ")), lines[-1])
+    summary = summary.strip()[:_SUMMARY_CHARACTERS]
+    text = f"task {spec.label} {stage}: {summary}{_cure(spec, error, trace)}\n\nOn the worker:\n{trace}"
+    # A lone surrogate in the text could not be sent.
+    described = TaskError(text.rstrip().encode(errors="backslashreplace").decode())
+    pickled = values.encode_exception(error)
+    described._pickled_cause = pickled if len(pickled) <= limits.CONTROL_FRAME_BYTES else b""
+    return described
+
+
+def _frames_of_task(error: BaseException) -> TracebackType | None:
+    """The traceback without the runner's frame, and without those of an async task's event loop."""
+    first = error.__traceback__ and error.__traceback__.tb_next
+    entry = first
+    while entry is not None:
+        if entry.tb_frame.f_globals is vars(coroutines):
+            first = entry.tb_next
+        entry = entry.tb_next
+    return first
+
+
+def _cure(spec: Spec, error: BaseException, trace: str) -> str:
+    """The trace is searched, since a library may wrap the first error in one of its own, or in a group."""
+    if isinstance(error, ModuleNotFoundError):
+        return ". Install it on the worker's machine"
+    if isinstance(error, MemoryError):
+        return ulimits.cure(errno.ENOMEM)
+    if not spec.copy and _READ_ONLY.search(trace):
+        return ". A task's arguments are read-only: to change them, submit it with copy=True"
+    if _OTHER_LIBRARY.search(trace):
+        return ". To choose its event loop, submit a plain function that calls trio.run or asyncio.run"
+    return ""
