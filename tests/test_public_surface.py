@@ -76,9 +76,13 @@ def test_the_signatures():
     assert public(trionode.Node) - set(METHODS) == {"drain"}
     assert public(trionode.Client) == set(METHODS)
     assert public(trionode.Ref) == {"id", "release"}
-    assert parameters(trionode.connect) == "address=None, *, secret=None, tls=None, allow_pickle=True"
+    assert (
+        parameters(trionode.connect)
+        == "address=None, *, secret=None, tls=None, allow_pickle=True, code=None, env=None"
+    )
     assert parameters(trionode.testing.open_cluster) == "n, **options"
     assert parameters(trionode.open_node) == (
         "*, name=None, listen=None, advertise=None, peers=(), secret=None, tls=False, memory=None, disk=None, "
-        "data_dir=None, workers=0, resources=None, peer_timeout=30, allow_pickle=True, drain=False"
+        "data_dir=None, workers=0, resources=None, peer_timeout=30, allow_pickle=True, drain=False, "
+        "code=None, env=None"
     )

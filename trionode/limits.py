@@ -66,4 +66,9 @@ IDLE_MEMORY_S = 5.0  # freed memory stays warm this long, because fresh pages co
 QUEUED_TASKS = 1_000_000  # callers wait beyond
 TASK_REFS = 100_000  # their descriptors travel in one message
 TASK_RETURNS = 10_000  # likewise
+CODE_BYTES = (
+    100 * MiB
+)  # of code=, which the submitter keeps in memory, and each node unpacks for each session
+CODE_ENTRIES = 50_000  # its files and folders; listing this many takes a second or two
+ENV_BYTES = 64 * KiB  # of env=, which travels with each task
 LINEAGE_BYTES = 256 * MiB  # the oldest is dropped, and those results can no longer be rebuilt

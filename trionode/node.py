@@ -23,6 +23,7 @@ from .settings import Addresses, Settings
 from .store.disk.calls import DiskCalls, DiskStuckError
 from .store.disk.files import Disk
 from .store.disk.writer import DiskWriter
+from .tasks.code.entries import Code
 from .wire.handshake import Identity
 from .wire.peer_messages import Member
 from .wiring import Parts
@@ -43,7 +44,7 @@ class Node(Session):
     """What other nodes and clients dial."""
 
     def __init__(self, parts: Parts, settings: Settings, world: World, local_address: Address) -> None:
-        super().__init__(parts.local_host, world.run_thread, settings.allow_pickle)
+        super().__init__(parts.local_host, world.run_thread, settings.allow_pickle, settings.environment)
         self.name = parts.cluster.name
         self.address = parts.cluster.me.address
         self._parts = parts
@@ -82,6 +83,8 @@ def open_node(
     peer_timeout: float = 30,
     allow_pickle: bool = True,
     drain: bool = False,
+    code: Code | None = None,
+    env: Mapping[str, str] | None = None,
 ) -> AbstractAsyncContextManager[Node]:
     """Run a node in this process.
 
@@ -113,6 +116,9 @@ def open_node(
         peer_timeout: Seconds of silence before the calls that need a peer fail.
         allow_pickle: If false, only bytes, arrays, plain data and paths can be put and got.
         drain: Whether to hand the named objects to other nodes before closing, as ``Node.drain`` does.
+        code: Packages and modules, by import name, and folders. They go to the workers as they are now, with
+            their data files, less what ``.gitignore`` lists. Tasks import from them, and run in the first folder.
+        env: Environment variables for this session's tasks.
 
     Returns:
         A context manager that gives the ``Node``, and closes it when the block ends.
@@ -122,7 +128,7 @@ def open_node(
             has this name.
         AuthenticationError: A peer has another secret.
         ProtocolError: A peer uses another transport or protocol version, or is not trionode.
-        LimitError: The name is too long, or the cluster has too many nodes.
+        LimitError: The name is too long, ``code`` or ``env`` is too large, or the cluster has too many nodes.
     """
     return run_node(Settings(locals()), World())
 
@@ -136,6 +142,7 @@ def check_options(*, server: bool = False, **options: Any) -> Settings:
 
 @asynccontextmanager
 async def run_node(settings: Settings, world: World) -> AsyncIterator[Node]:
+    await settings.environment.take_snapshot(world.run_thread)
     async with contextlib.AsyncExitStack() as stack:
         disk = await world.run_thread(world.open_disk, settings.data_dir)
         disk_calls = DiskCalls(world.run_disk, settings.peer_timeout_s)
@@ -237,6 +244,7 @@ async def _clean_up(parts: Parts, started: bool) -> None:
     if started and parts.store.disk_writer.disk.durable:
         await parts.recovery.remove_unnamed()
         await parts.store.disk_writer.commit()
+    await parts.code_folders.close()
     parts.owner.graph.close()
     await parts.registry.close()
     await parts.store.close()

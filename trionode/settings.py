@@ -10,6 +10,7 @@ from typing import Any
 
 from . import limits, ulimits
 from .api.checks import check_count, check_name, check_resources, parse_size
+from .api.environment import Environment
 from .errors import ConfigError
 from .net.addresses import Address, outward_host, parse_address
 from .net.auth.secret import load_secret
@@ -43,6 +44,7 @@ class Settings:
         self.disk_bytes = None if options["disk"] is None else parse_size(options["disk"], "disk")
         self.resources = check_resources(options["resources"])
         self.drain = bool(options["drain"])
+        self.environment = Environment(options["code"], options["env"])
         self.server = server or self.data_dir is not None
         """Whether it is meant to stay: ``trionode run`` started it, or it has a data directory."""
 

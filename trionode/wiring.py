@@ -50,6 +50,7 @@ from .store.copy_check import CopyCheck
 from .store.disk.writer import DiskWriter
 from .store.reading import Reading
 from .store.store import Store
+from .tasks.code.folders import CodeFolders
 from .tasks.executor.executor import Executor
 from .tasks.owner.owner import Owner
 from .transfer.scheduler import Scheduler
@@ -167,8 +168,15 @@ class Parts:
 
     def _make_tasks(self, worker_environment: Mapping[str, str], world: World) -> None:
         start_process = partial(world.start_process, self.store.arena.segment, worker_environment)
+        self.code_folders = CodeFolders(self.background, world.run_thread)
         self.executor = Executor(
-            self.cluster, self.background, self.registry, self.fetcher, self.reading, start_process
+            self.cluster,
+            self.background,
+            self.registry,
+            self.fetcher,
+            self.reading,
+            self.code_folders,
+            start_process,
         )
         self.owner = Owner(
             self.cluster,

@@ -11,11 +11,13 @@ from ..errors import TaskError
 from ..host.interface import Host
 from ..net.link import M, OnProgress
 from ..store.copy import RunThread
+from ..tasks.code.missing import INSTALL_IT, cure_for_missing
 from ..wire import client_messages as ask
 from ..wire.client_messages import Refs
 from ..wire.messages import Message
 from ..wire.objects import pages
 from .checks import check_name
+from .environment import Environment
 from .ref import Ref, check_live
 
 T = TypeVar("T")
@@ -38,16 +40,29 @@ class SessionContext:
     Its async methods run in the caller's task. The others are safe from any thread.
     """
 
-    def __init__(self, host: Host, run_thread: RunThread, allow_pickle: bool) -> None:
+    def __init__(
+        self, host: Host, run_thread: RunThread, allow_pickle: bool, environment: Environment
+    ) -> None:
         self.host = host
         self.run_thread = run_thread
         self.allow_pickle = allow_pickle
+        self.environment = environment
+        snapshot = environment.snapshot
+        self._shipped_files = frozenset() if snapshot is None else snapshot.modules
         self._big_values = trio.CapacityLimiter(_BIG_VALUES)
+
+    def with_code(self, encode: Callable[..., T], *args: Any) -> T:
+        """Call ``encode`` so that what this session's ``code=`` defines is pickled by name."""
+        token = values.shipped_files.set(self._shipped_files)
+        try:
+            return encode(*args)
+        finally:
+            values.shipped_files.reset(token)
 
     async def run_in_slices(self, work: Callable[..., T], *args: Any) -> T:
         """Encode or decode a big value in a thread. If this is cancelled, the thread has stopped too."""
         async with self._big_values:
-            return await self.run_thread(values.run_in_slices, _check_cancelled, work, *args)
+            return await self.run_thread(values.run_in_slices, _check_cancelled, self.with_code, work, *args)
 
     async def ask(self, message: Message, expect: type[M], progress: OnProgress | None = None) -> M:
         """Call the host. A task's error comes back with its cause."""
@@ -57,8 +72,15 @@ class SessionContext:
             raise error from self.cause(error)
 
     def cause(self, error: TaskError) -> BaseException | None:
-        """The exception that the task raised, if this session may unpickle it."""
-        return values.decode_exception(error._pickled_cause, allow_pickle=self.allow_pickle)
+        """The exception that the task raised, if this session may unpickle it.
+
+        If that is a missing module, ``error`` gets a better cure than the worker could know.
+        """
+        cause = values.decode_exception(error._pickled_cause, allow_pickle=self.allow_pickle)
+        if isinstance(cause, ModuleNotFoundError) and isinstance(cause.name, str):
+            cure = cure_for_missing(cause.name, self._shipped_files)
+            error.args = (str(error).replace(f"{INSTALL_IT}\n", f"{cure}\n", 1),)
+        return cause
 
     async def lookup(self, name: str, wait: bool = False) -> Ref[Any]:
         answer = await self.ask(ask.Lookup(check_name(name), wait), Refs)

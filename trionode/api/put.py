@@ -38,7 +38,7 @@ def encode_briefly(context: SessionContext, value: object) -> Encoded | None:
         return values.encode(value)
     if type(value) is np.ndarray and not value.dtype.hasobject:
         return values.encode(value, allow_pickle=context.allow_pickle)
-    return values.run_briefly(_encode, context, value)
+    return values.run_briefly(context.with_code, _encode, context, value)
 
 
 async def encode_big(context: SessionContext, value: object) -> Encoded:

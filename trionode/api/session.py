@@ -21,6 +21,7 @@ from ..wire.objects import Descriptor
 from . import get, push, put
 from .checks import ErrorTypes, check_count, check_many, check_name
 from .context import Obj, SessionContext
+from .environment import Environment
 from .get_path import PathLike, write_path
 from .iterators import InboxIterator, WatchIterator
 from .progress import ProgressCallback, Reporting
@@ -44,8 +45,10 @@ class Session:
     A cancelled call harms nothing, but a cancelled change may have happened.
     """
 
-    def __init__(self, host: Host, run_thread: RunThread, allow_pickle: bool) -> None:
-        self._context = SessionContext(host, run_thread, allow_pickle)
+    def __init__(
+        self, host: Host, run_thread: RunThread, allow_pickle: bool, environment: Environment
+    ) -> None:
+        self._context = SessionContext(host, run_thread, allow_pickle, environment)
         self._host = host
         self._ask = self._context.ask
         self._tasks = TaskSubmitter(self._context)

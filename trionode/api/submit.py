@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
+import trio
 from xxhash import xxh3_128, xxh3_128_digest
 
 from .. import limits, values
@@ -40,6 +41,8 @@ class TaskSubmitter:
         self._large_functions: OrderedDict[bytes, Ref[Any]] = OrderedDict()
         # The last small function and its digest. The same one is usually submitted many times.
         self._latest: tuple[bytes, Blob] | None = None
+        self._source: Ref[Any] | None = None  # The session's ``code=``, from its first task on.
+        self._storing_source = trio.Lock()
 
     async def submit(
         self,
@@ -82,7 +85,7 @@ class TaskSubmitter:
             # In the call, a class of the user's is the same one on the worker as the function sees.
             args = (error_types, *args)
 
-        parts = values.run_briefly(_encode, fn, args, kwargs)
+        parts = values.run_briefly(context.with_code, _encode, fn, args, kwargs)
         if parts is None:
             parts = await context.run_in_slices(_encode, fn, args, kwargs)
         code, arguments, found = parts
@@ -105,6 +108,10 @@ class TaskSubmitter:
         else:
             call = len(refs)
             refs.append(await store(context, arguments))
+        source = None
+        if context.environment.snapshot is not None:
+            source = len(refs)  # It must be the last.
+            refs.append(self._source or await self._store_source(context.environment.snapshot.payload))
 
         spec = Spec(
             label,
@@ -112,6 +119,8 @@ class TaskSubmitter:
             call,
             returns,
             needs,
+            env=context.environment.variables,
+            code=source,
             time_limit=time_limit,
             copy=bool(copy),
             function_label=function_label,
@@ -123,6 +132,12 @@ class TaskSubmitter:
         ids = await context.ids(refs) if refs else []
         answer = await context.host.call(Submit(spec, function_blob, ids, retries, on, PYTHON), Refs)
         return [Ref(context.host, id) for id in answer.ids]
+
+    async def _store_source(self, payload: Encoded) -> Ref[Any]:
+        async with self._storing_source:
+            if self._source is None:
+                self._source = await store(self._context, payload)
+            return self._source
 
     def _small_function(self, code: Encoded) -> tuple[bytes, Blob]:
         data = code.to_bytes()

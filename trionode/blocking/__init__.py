@@ -19,6 +19,7 @@ from ..api.ref import Ref
 from ..api.session import T
 from ..records import ObjectInfo, PeerInfo, Statistics
 from ..settings import Addresses
+from ..tasks.code.entries import Code
 from .base import NEEDS_LOOP, ClientBase, NodeBase, SessionBase
 
 __all__ = ["Client", "Node", "Session", "connect", "open_node"]
@@ -738,6 +739,8 @@ def connect(
     secret: str | bytes | None = None,
     tls: bool | None = None,
     allow_pickle: bool = True,
+    code: Code | None = None,
+    env: Mapping[str, str] | None = None,
     timeout: float | None = None,
 ) -> Client:
     """Attach to a running node, which becomes this client's host.
@@ -754,6 +757,9 @@ def connect(
             ``$XDG_CONFIG_HOME/trionode/secret``.
         tls: By default, a client uses TLS when its host does. True insists on it.
         allow_pickle: If false, only bytes, arrays, plain data and paths can be put and got.
+        code: Packages and modules, by import name, and folders. They go to the workers as they are now, with
+            their data files, less what ``.gitignore`` lists. Tasks import from them, and run in the first folder.
+        env: Environment variables for this session's tasks.
         timeout: How many seconds this may take. None is no limit.
 
     Returns:
@@ -763,10 +769,19 @@ def connect(
         PeerUnreachableError: No node answers at the address.
         AuthenticationError: The secrets differ.
         ProtocolError: The other side uses another transport or protocol version, or is not trionode.
-        ConfigError: The address or the secret cannot be used.
+        ConfigError: The address, the secret, ``code`` or ``env`` cannot be used.
+        LimitError: ``code`` or ``env`` is too large.
         TimeoutError: ``timeout`` ran out.
     """
-    return Client(address=address, secret=secret, tls=tls, allow_pickle=allow_pickle, timeout=timeout)
+    return Client(
+        address=address,
+        secret=secret,
+        tls=tls,
+        allow_pickle=allow_pickle,
+        code=code,
+        env=env,
+        timeout=timeout,
+    )
 
 
 def open_node(
@@ -785,6 +800,8 @@ def open_node(
     peer_timeout: float = 30,
     allow_pickle: bool = True,
     drain: bool = False,
+    code: Code | None = None,
+    env: Mapping[str, str] | None = None,
     timeout: float | None = None,
 ) -> Node:
     """Run a node in this process.
@@ -817,6 +834,9 @@ def open_node(
         peer_timeout: Seconds of silence before the calls that need a peer fail.
         allow_pickle: If false, only bytes, arrays, plain data and paths can be put and got.
         drain: Whether to hand the named objects to other nodes before closing, as ``Node.drain`` does.
+        code: Packages and modules, by import name, and folders. They go to the workers as they are now, with
+            their data files, less what ``.gitignore`` lists. Tasks import from them, and run in the first folder.
+        env: Environment variables for this session's tasks.
         timeout: How many seconds this may take. None is no limit.
 
     Returns:
@@ -827,7 +847,7 @@ def open_node(
             has this name.
         AuthenticationError: A peer has another secret.
         ProtocolError: A peer uses another transport or protocol version, or is not trionode.
-        LimitError: The name is too long, or the cluster has too many nodes.
+        LimitError: The name is too long, ``code`` or ``env`` is too large, or the cluster has too many nodes.
         TimeoutError: ``timeout`` ran out.
     """
     return Node(
@@ -845,5 +865,7 @@ def open_node(
         peer_timeout=peer_timeout,
         allow_pickle=allow_pickle,
         drain=drain,
+        code=code,
+        env=env,
         timeout=timeout,
     )

@@ -6,7 +6,7 @@ The public methods are in ``__init__.py``, which is generated from the async one
 import os
 import threading
 import weakref
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, NoReturn, Self, TypeVar, cast
 
@@ -14,6 +14,7 @@ from .. import limits
 from ..api import get, put
 from ..api.checks import check_name
 from ..api.context import Obj
+from ..api.environment import Environment
 from ..api.ref import Ref
 from ..api.session import Session
 from ..client.connect import Client, host_address, run_client
@@ -21,6 +22,7 @@ from ..client.shortcut import PATIENCE_S
 from ..errors import ClosedError
 from ..net.auth.secret import load_secret
 from ..node import Node, check_options, run_node
+from ..tasks.code.entries import Code
 from ..wire.work import Blob
 from ..world import World
 from . import polls
@@ -166,17 +168,22 @@ class ClientBase(SessionBase):
         secret: str | bytes | None,
         tls: bool | None,
         allow_pickle: bool,
+        code: Code | None,
+        env: Mapping[str, str] | None,
         timeout: float | None,
     ) -> None:
         self._address = host_address(address)
         self._secret = load_secret(secret)
         self._tls = tls
         self._allow_pickle = allow_pickle
+        self._environment = Environment(code, env)
         client = cast(Client, self._start(self._connect(), timeout, EXIT_S))
         self.host = client.host
 
     def _connect(self) -> _Opening:
-        return run_client(self._address, self._secret, self._tls, self._allow_pickle, World())
+        return run_client(
+            self._address, self._secret, self._tls, self._allow_pickle, World(), self._environment
+        )
 
     def __repr__(self) -> str:
         return f"<trionode.blocking.Client of {self.host!r}>"
@@ -199,7 +206,9 @@ class NodeBase(SessionBase):
 
     def _connect(self) -> _Opening:
         settings = self._settings
-        return run_client(self._local_address, settings.secret, None, settings.allow_pickle, World())
+        return run_client(
+            self._local_address, settings.secret, None, settings.allow_pickle, World(), settings.environment
+        )
 
     def _run_on_node(self, verb: str, work: Callable[[Node], Awaitable[T]], timeout: float | None) -> T:
         portal = self._current_portal(timeout)

@@ -2,16 +2,18 @@
 
 import os
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 
+from ..api.environment import Environment
 from ..api.session import Session
 from ..concurrency import open_background
 from ..errors import PeerUnreachableError
 from ..net.addresses import DEFAULT_PORT, Address, parse_address
 from ..net.auth.gate import Gate
 from ..net.auth.secret import Secret, load_secret
+from ..tasks.code.entries import Code
 from ..wire.handshake import Identity
 from ..world import World
 from .remote_host import RemoteHost
@@ -26,8 +28,8 @@ class Client(Session):
     host: str
     """The name of the host."""
 
-    def __init__(self, host: RemoteHost, world: World, allow_pickle: bool) -> None:
-        super().__init__(host, world.run_thread, allow_pickle)
+    def __init__(self, host: RemoteHost, world: World, allow_pickle: bool, environment: Environment) -> None:
+        super().__init__(host, world.run_thread, allow_pickle, environment)
         self.host = host.name
 
     def __repr__(self) -> str:
@@ -40,6 +42,8 @@ def connect(
     secret: str | bytes | None = None,
     tls: bool | None = None,
     allow_pickle: bool = True,
+    code: Code | None = None,
+    env: Mapping[str, str] | None = None,
 ) -> AbstractAsyncContextManager[Client]:
     """Attach to a running node, which becomes this client's host.
 
@@ -55,6 +59,9 @@ def connect(
             ``$XDG_CONFIG_HOME/trionode/secret``.
         tls: By default, a client uses TLS when its host does. True insists on it.
         allow_pickle: If false, only bytes, arrays, plain data and paths can be put and got.
+        code: Packages and modules, by import name, and folders. They go to the workers as they are now, with
+            their data files, less what ``.gitignore`` lists. Tasks import from them, and run in the first folder.
+        env: Environment variables for this session's tasks.
 
     Returns:
         A context manager that gives the ``Client``, and closes it when the block ends.
@@ -63,9 +70,12 @@ def connect(
         PeerUnreachableError: No node answers at the address.
         AuthenticationError: The secrets differ.
         ProtocolError: The other side uses another transport or protocol version, or is not trionode.
-        ConfigError: The address or the secret cannot be used.
+        ConfigError: The address, the secret, ``code`` or ``env`` cannot be used.
+        LimitError: ``code`` or ``env`` is too large.
     """
-    return run_client(host_address(address), load_secret(secret), tls, allow_pickle, World())
+    return run_client(
+        host_address(address), load_secret(secret), tls, allow_pickle, World(), Environment(code, env)
+    )
 
 
 def host_address(address: str | None) -> Address:
@@ -83,9 +93,16 @@ def _process_label() -> str:
 
 @asynccontextmanager
 async def run_client(
-    address: Address, secret: Secret, tls: bool | None, allow_pickle: bool, world: World
+    address: Address,
+    secret: Secret,
+    tls: bool | None,
+    allow_pickle: bool,
+    world: World,
+    environment: Environment | None = None,
 ) -> AsyncIterator[Client]:
     """Dial the host, and run the link to it in the background for the length of the block."""
+    environment = environment or Environment()
+    await environment.take_snapshot(world.run_thread)
     identity = Identity("client", "client", world.random.getrandbits(64))
     gate = Gate(world.network, secret, identity, tls=tls, random_bytes=world.random.randbytes)
     async with open_background() as background:
@@ -103,6 +120,6 @@ async def run_client(
         try:
             await host.greet(_process_label(), partial(gate.dial, address), map_memory=world.shared_memory)
             background.start_soon(host.run_sweeper)
-            yield Client(host, world, allow_pickle)
+            yield Client(host, world, allow_pickle, environment)
         finally:
             host.close()

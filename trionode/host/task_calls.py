@@ -39,6 +39,8 @@ class TaskCalls:
         for part in spec.function, spec.call:
             if isinstance(part, int) and part >= len(message.arguments):
                 raise ProtocolError("a task's function or call is not among its arguments")
+        if spec.code not in (None, len(message.arguments) - 1):
+            raise ProtocolError("a task's code is not its last argument")
         if isinstance(spec.function, bytes) and message.function is None:
             raise ProtocolError("a task comes without its function")
         inputs = tuple(map(self._resolver.subject, message.arguments))

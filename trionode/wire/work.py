@@ -32,6 +32,13 @@ class Mapped(Fields, frozen=True):
     path: str  # This is empty for a value in the arena.
 
 
+class UnpackedCode(Fields, frozen=True):
+    """Where a worker finds its session's ``code=``."""
+
+    path: str
+    unpackings: Count  # More than 1 if a cleaner took files, and the node has put them back.
+
+
 class Spec(Fields, frozen=True):
     """What to run. A large function or call is stored as an object, and is then an index into the arguments."""
 
@@ -42,7 +49,7 @@ class Spec(Fields, frozen=True):
     resources: Resources
     # The rest are rarely set. The first two are the session's, and the same in all its tasks.
     env: dict[str, str] | None = None  # The variables that its worker starts with, beside the node's.
-    code: Count | None = None  # The index of the folder of source that its worker imports from.
+    code: Count | None = None  # The index of the folder that its worker imports from: the last argument.
     log_level: int = logging.WARNING  # Records below this are of no interest to the submitter.
     time_limit: Annotated[float, Meta(gt=0)] | None = None  # In seconds of running.
     copy: bool = False  # Its arguments are writable copies.

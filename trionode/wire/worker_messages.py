@@ -4,7 +4,7 @@ from .. import limits
 from ..records import Kind
 from .messages import Message
 from .objects import Count, Fields, Recipe, Size
-from .work import Blob, Mapped, Spec
+from .work import Blob, Mapped, Spec, UnpackedCode
 
 SMALL_VALUES = (
     limits.MESSAGE_BYTES // limits.SMALL_BYTES // 2
@@ -34,6 +34,7 @@ class Execute(Message, tag="execute"):
     function_key: bytes
     small: list[Blob | None]  # The arguments, with a gap for each large one.
     large: list[Mapped]  # These fill the gaps, in order.
+    code: UnpackedCode | None = None
 
 
 class Reserve(Message, tag="reserve"):

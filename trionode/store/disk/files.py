@@ -7,6 +7,7 @@ import contextlib
 import errno
 import os
 import sqlite3
+import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from typing import Protocol
 from ... import limits
 from ...values.paths.durable import sync_directory
 from ..memory.mapping import map_path
-from . import direct
+from . import direct, temporary
 from .data_dir import DataDirectory
 from .spill_folder import SpillFolder
 
@@ -91,6 +92,7 @@ class FolderDisk:
         """With no ``data_dir``, a temporary folder is made when it is first needed."""
         self.durable = data_dir is not None
         self._folder = SpillFolder() if data_dir is None else DataDirectory(data_dir)
+        temporary.remove_leftovers(Path(tempfile.gettempdir()), temporary.CODE)
         self.node_name = self._folder.node_name
         self._lock = threading.Lock()  # It guards the connection.
         self._connection: sqlite3.Connection | None = None

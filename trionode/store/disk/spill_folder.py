@@ -1,6 +1,5 @@
 """The temporary folder of a node that has no data directory."""
 
-import contextlib
 import logging
 import os
 import re
@@ -9,13 +8,10 @@ import tempfile
 import threading
 from pathlib import Path
 
+from . import temporary
 from .folder_lock import FolderLock
 
 log = logging.getLogger("trionode")
-
-_PREFIX = "trionode-spill-"
-# A process id in the name marks the folder of a node that locks the directory, and not only a file in it.
-_LOCKS_ITS_DIRECTORY = re.compile(_PREFIX + r"\d+-")
 
 _SYSTEM_DEFAULT = Path("/tmp")
 _ON_DISK = Path("/var/tmp")
@@ -35,7 +31,7 @@ class SpillFolder:
         self._lock: FolderLock | None = None
         self._making = threading.Lock()
         for parent in {self._parent, Path(tempfile.gettempdir())}:
-            _remove_leftovers(parent)
+            temporary.remove_leftovers(parent, temporary.SPILL)
 
     @property
     def path(self) -> Path:
@@ -46,7 +42,7 @@ class SpillFolder:
         """Where a new file can go."""
         with self._making:
             if self._lock is None:
-                self._lock = self._create()
+                self._lock = temporary.make_locked(self._parent, temporary.SPILL)
                 _warn_if_in_memory(self._parent)
             elif self._lock.directory_is_gone():
                 log.warning(
@@ -55,21 +51,15 @@ class SpillFolder:
                     self._lock.path,
                 )
                 # It gets a new name, because another user may have taken the old one.
-                replacement = self._create()
+                replacement = temporary.make_locked(self._parent, temporary.SPILL)
                 self._lock.release()
                 self._lock = replacement
             if self._lock.file_is_gone():
                 self._lock.lock_file()
-            objects = self._lock.path / "objects"
+            objects = self._lock.path / temporary.SPILL.contents
             if not objects.is_dir():
                 objects.mkdir(mode=0o700)
             return self._lock.path
-
-    def _create(self) -> FolderLock:
-        self._parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = FolderLock(Path(tempfile.mkdtemp(prefix=f"{_PREFIX}{os.getpid()}-", dir=self._parent)))
-        lock.lock_directory(wait=True)  # A cleaner holds it for a moment while it looks inside.
-        return lock
 
     def remember(self, node_name: str) -> None:
         """Nothing outlasts the node."""
@@ -81,9 +71,7 @@ class SpillFolder:
 
     def close(self) -> None:
         if self._lock is not None:
-            if not self._lock.directory_is_gone():
-                shutil.rmtree(self._lock.path, ignore_errors=True)
-            self._lock.release()
+            temporary.remove_locked(self._lock)
 
 
 def _choose_parent() -> Path:
@@ -115,26 +103,3 @@ def _warn_if_in_memory(parent: Path) -> None:
             "budget: point $TMPDIR at a folder on a disk, or give the node a data directory",
             parent,
         )
-
-
-def _remove_leftovers(parent: Path) -> None:
-    """Remove the folders of this user's nodes that were killed."""
-    for path in parent.glob(_PREFIX + "*"):
-        lock = FolderLock(path)
-        with contextlib.suppress(OSError):
-            if _lock_if_abandoned(lock):
-                shutil.rmtree(path, ignore_errors=True)
-        lock.release()
-
-
-def _lock_if_abandoned(lock: FolderLock) -> bool:
-    path = lock.path
-    if path.is_symlink() or (hasattr(os, "getuid") and path.lstat().st_uid != os.getuid()):
-        return False
-    # "objects" is made after the locks are taken, so a folder without it may be about to be locked.
-    if not (path / "objects").is_dir() or not lock.lock_directory():
-        return False
-    if lock.has_directory and _LOCKS_ITS_DIRECTORY.match(path.name):
-        return True
-    # Only the lock file can tell. If a cleaner took that, the node may well be alive.
-    return not lock.file_is_gone() and lock.lock_file()

@@ -20,6 +20,7 @@ from ...wire.messages import ErrorReport
 from ...wire.peer_messages import Expect, Forget, JobEnding, JobRequest, Outcome, Recall, Run
 from ...wire.work import Blob
 from ..capacity import why_unable
+from ..code.folders import CodeFolders
 from .job import Job, JobStage
 from .pool import Pool
 from .process import Process
@@ -42,6 +43,7 @@ class Executor:
         registry: Registry,
         fetcher: Fetcher,
         reading: Reading,
+        code_folders: CodeFolders,
         start_process: Callable[[], Process],
     ) -> None:
         self._cluster = cluster
@@ -49,7 +51,9 @@ class Executor:
         self._reports = Reports(cluster)
         results = ResultWriter(background, registry, self.end_job)
         self.pool = Pool(cluster.me.member, background, start_process, results, self._reports, self.end_job)
-        self._staging = ArgumentStaging(background, registry, fetcher, reading, self.pool, self.end_job)
+        self._staging = ArgumentStaging(
+            background, registry, fetcher, reading, code_folders, self.pool, self.end_job
+        )
         # These four tables are by the owner's name.
         self.active: defaultdict[str, int] = defaultdict(int)  # How many of its jobs have not ended.
         self._jobs: defaultdict[str, dict[bytes, Job]] = defaultdict(dict)  # By key.
@@ -105,6 +109,8 @@ class Executor:
         for part in spec.function, spec.call:
             if isinstance(part, int) and part >= len(request.arguments):
                 return False
+        if spec.code not in (None, len(request.arguments) - 1):
+            return False
         if isinstance(spec.function, bytes) and spec.function not in functions:
             return False
         member = self._cluster.me.member

@@ -11,7 +11,7 @@ from ...store.copy import Contents
 from ...store.draft import Draft
 from ...wire.messages import ErrorReport
 from ...wire.peer_messages import JobEnding, JobRequest, Outcome
-from ...wire.work import Blob
+from ...wire.work import Blob, UnpackedCode
 
 
 class JobStage(enum.Enum):
@@ -30,7 +30,7 @@ class Job:
     """
 
     __slots__ = (
-        "arguments", "drafts", "fetch", "function", "key", "lease_numbers", "outcome", "owner", "recalled",
+        "arguments", "code", "drafts", "fetch", "function", "key", "lease_numbers", "outcome", "owner", "recalled",
         "request", "result_pins", "serial", "spec", "stage", "staging_scope", "unwanted",
     )  # fmt: skip
 
@@ -45,7 +45,8 @@ class Job:
         self.unwanted = False  # The owner no longer wants it at all.
         self.fetch: Fetch | None = None  # Pins the arguments, also once they have arrived.
         self.staging_scope: trio.CancelScope | None = None  # Set if the arguments had to be waited for.
-        self.arguments: list[Contents] = []
+        self.arguments: list[Contents] = []  # Without its code, which a worker reads from disk.
+        self.code: UnpackedCode | None = None
         self.serial = 0  # Its number among the jobs that its worker was sent.
         self.lease_numbers = range(0)  # By which that worker knows its large arguments.
         self.drafts: dict[int, Draft] = {}  # The large results that are being written, by index.

@@ -1,4 +1,4 @@
-"""Makes a job's arguments readable on this node: in memory, or mapped from disk."""
+"""Makes a job's arguments readable on this node: in memory, or mapped from disk. Unpacks its code."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,9 @@ from ...objects.fetch import Fetcher
 from ...objects.registry import Registry, adding
 from ...store.reading import Reading
 from ...wire.messages import ErrorReport
+from ...wire.objects import Located
 from ...wire.peer_messages import JobEnding, Outcome
+from ..code.folders import CodeFolders
 from ..failures import failure_from
 from .job import Job
 from .pool import Pool
@@ -28,6 +30,7 @@ class ArgumentStaging:
         registry: Registry,
         fetcher: Fetcher,
         reading: Reading,
+        code_folders: CodeFolders,
         pool: Pool,
         end_job: Callable[[Job, Outcome], None],
     ) -> None:
@@ -35,13 +38,19 @@ class ArgumentStaging:
         self._registry = registry
         self._fetcher = fetcher
         self._reading = reading
+        self._code_folders = code_folders
         self._pool = pool
         self._end_job = end_job
 
     def start(self, job: Job) -> None:
         """A job whose arguments are in memory is queued at once, and the caller must then schedule the pool."""
+        arguments = job.request.arguments
+        if job.spec.code is not None:
+            job.code = self._code_folders.find(arguments[-1].descriptor.id)
+            if job.code is not None:
+                arguments = arguments[:-1]
         try:
-            is_ready = not job.request.arguments or self._open_nowait(job)
+            is_ready = not arguments or self._open_nowait(job, arguments)
         except Exception as error:
             self._end_job(job, job.failed(failure_from(error, job.spec, self._registry.name)))
             return
@@ -51,17 +60,17 @@ class ArgumentStaging:
             job.staging_scope = trio.CancelScope()
             self._background.start_soon(self._wait_and_open, job, job.staging_scope)
 
-    def _open_nowait(self, job: Job) -> bool:
+    def _open_nowait(self, job: Job, needed: list[Located]) -> bool:
         """Start to fetch the arguments. True if they are all in memory already, and so have been opened."""
         learn = self._registry.learn
-        records = [learn(located.descriptor, located.holders) for located in job.request.arguments]
+        records = [learn(located.descriptor, located.holders) for located in needed]
         if job.owner != self._registry.name:
             # Our copies stay cached for as long as the owner has refs. Most records can share one tuple.
             only_owner = (job.owner,)
             for record in records:
                 record.holds = adding(record.holds, job.owner) if record.holds else only_owner
         job.fetch = self._fetcher.start(records)
-        if job.fetch.pending:
+        if job.fetch.pending or _lacks_code(job):
             return False
         arguments = self._reading.open_all_nowait(job.fetch.ids)
         if arguments is None:
@@ -75,6 +84,11 @@ class ArgumentStaging:
             with scope:
                 await job.fetch.wait()
                 job.arguments = await self._reading.open_all(job.fetch.ids)
+                if _lacks_code(job):
+                    with job.arguments.pop() as code:
+                        job.code = await self._code_folders.unpack(
+                            job.request.arguments[-1].descriptor.id, code
+                        )
         except (ObjectLostError, PeerUnreachableError, CorruptObjectError) as error:
             failure = ErrorReport.of(error)
             missing = error._about or None
@@ -87,3 +101,7 @@ class ArgumentStaging:
             else:
                 self._pool.enqueue(job)
                 self._pool.schedule()
+
+
+def _lacks_code(job: Job) -> bool:
+    return job.spec.code is not None and job.code is None

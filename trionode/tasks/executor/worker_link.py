@@ -144,7 +144,9 @@ class Worker:
         function = None if key in self._defined else job.function
         self._defined.add(key)
         last_page = small[-SMALL_VALUES:]
-        self._link.send_with_next(Execute(job.serial, job.spec, function, forget, key, last_page, large))
+        self._link.send_with_next(
+            Execute(job.serial, job.spec, function, forget, key, last_page, large, job.code)
+        )
 
     def flush(self) -> None:
         self._link.flush()

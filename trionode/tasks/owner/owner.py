@@ -155,7 +155,10 @@ class Owner:
         bytes_here = 0
         # Many arguments have the same holders, so they are added up by those first.
         bytes_by_holders: dict[tuple[str, ...], int] = {}
-        for record in task.input_records():
+        records = task.input_records()
+        if task.spec.code is not None:
+            records.pop()  # It goes to each node once, so it is no reason to prefer one.
+        for record in records:
             size = record.descriptor.size
             bytes_by_holders[record.holders] = bytes_by_holders.get(record.holders, 0) + size
             if record.descriptor.id in copies:

@@ -19,6 +19,7 @@ from ...values.isolation import CopyOnWriteMapper, isolate
 from ...wire.messages import ErrorReport
 from ...wire.work import Blob, Mapped
 from ...wire.worker_messages import Execute, Raised, Reserve, Reserved, Returned, Written
+from ..code.activation import ActiveCode
 from .coroutines import run_coroutine, run_generator
 from .task_errors import describe
 
@@ -42,6 +43,7 @@ class Runner:
     def __init__(self, segment: Segment, reserve: Callable[[Reserve], Reserved]) -> None:
         self._segment = segment
         self._reserve = reserve
+        self._code = ActiveCode()
         self._unleased: deque[int] = deque()  # The numbers of the leases that have ended. Any thread adds.
         self._new_leases = 0  # How many the latest job came with.
         self._definitions: dict[bytes, Blob] = {}  # Small functions as they were sent, by key.
@@ -91,6 +93,8 @@ class Runner:
     def _load(self, job: Execute) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         spec = job.spec
         large = iter(self._open_large(job.large))
+        if job.code is not None:
+            self._code.use(job.code)
         inputs: list[Blob | Contents] = [blob or next(large) for blob in job.small]
         function = self._load_function(job, inputs)
         # A large function and a large call come last, and are not among the values of the task's refs.

@@ -8,6 +8,7 @@ from types import TracebackType
 from ... import limits, ulimits, values
 from ...errors import TaskError
 from ...wire.work import Spec
+from ..code.missing import INSTALL_IT
 from . import coroutines
 
 _TRACEBACK_CHARACTERS = 100_000
@@ -54,7 +55,7 @@ def _frames_of_task(error: BaseException) -> TracebackType | None:
 def _cure(spec: Spec, error: BaseException, trace: str) -> str:
     """The trace is searched, since a library may wrap the first error in one of its own, or in a group."""
     if isinstance(error, ModuleNotFoundError):
-        return ". Install it on the worker's machine"
+        return f". {INSTALL_IT}"
     if isinstance(error, MemoryError):
         return ulimits.cure(errno.ENOMEM)
     if not spec.copy and _READ_ONLY.search(trace):

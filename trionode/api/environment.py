@@ -1,0 +1,67 @@
+"""A session's ``code=`` and ``env=``: what the workers that run its tasks are set up with."""
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from .. import limits
+from ..errors import ConfigError, LimitError
+from ..store.copy import RunThread
+from ..tasks.code.entries import Code, find_entries
+
+if TYPE_CHECKING:
+    from ..tasks.code.snapshot import CodeSnapshot
+
+
+class Environment:
+    """Made in the user's thread, where bad options raise. A forked child's session uses its parent's again."""
+
+    def __init__(self, code: Code | None = None, env: Mapping[str, str] | None = None) -> None:
+        self.variables = _check_env(env)
+        self.snapshot: CodeSnapshot | None = None
+        self._entries = find_entries(code)
+
+    async def take_snapshot(self, run_thread: RunThread) -> None:
+        """Call this as the session opens. Later edits do not reach its tasks."""
+        if self._entries and self.snapshot is None:
+            # Importing pathspec would slow the start of every program that has no code=.
+            from ..tasks.code.snapshot import take_snapshot
+
+            self.snapshot = await run_thread(take_snapshot, self._entries)
+
+
+def _check_env(env: Mapping[str, str] | None) -> dict[str, str] | None:
+    """Values are often secrets, so no error shows one."""
+    if env is None:
+        return None
+    if not isinstance(env, Mapping):
+        raise TypeError(
+            f"env maps names to values, as in {{'MODE': 'fast'}}, and is not {type(env).__name__}"
+        )
+    variables = {}
+    for name, value in env.items():
+        if isinstance(value, os.PathLike):
+            value = os.fspath(value)
+        if not isinstance(name, str):
+            raise TypeError(f"the names in env are str, and {name!r} is {type(name).__name__}")
+        if not isinstance(value, str):
+            raise TypeError(f"the values in env are str, and that of {name!r} is {type(value).__name__}")
+        if not name or "=" in name or not _is_plain_text(name):
+            raise ConfigError(f"env has {name.partition('=')[0]!r}, and a name is text with no '=' or NUL")
+        if not _is_plain_text(value):
+            raise ConfigError(f"the value of {name!r} in env has a NUL, or is not valid Unicode")
+        variables[str.__str__(name)] = str.__str__(value)  # A message can hold no subclass of str.
+    size = sum(len(f"{name}={value}".encode()) for name, value in variables.items())
+    if size > limits.ENV_BYTES:
+        raise LimitError(
+            f"env has {size:,} bytes, and the limit is {limits.ENV_BYTES:,}: "
+            "pass large values to the tasks as arguments"
+        )
+    return variables or None
+
+
+def _is_plain_text(text: str) -> bool:
+    try:
+        return b"\0" not in text.encode()
+    except UnicodeEncodeError:
+        return False

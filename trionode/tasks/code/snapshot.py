@@ -1,0 +1,106 @@
+"""Reads the files of ``code=`` into the payload of one folder object."""
+
+import os
+import posixpath
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from ...errors import ConfigError
+from ...values import Encoded
+from ...values.by_value.origins import MAIN_MODULES
+from ...values.paths import listing as folder_format
+from .entries import Entry, find_spec, module_entry
+from .layout import MANIFEST, Manifest, in_tree
+from .listing import CodeListing
+
+
+class CodeSnapshot(NamedTuple):
+    """A session's source, as it was when the session opened."""
+
+    payload: Encoded
+    modules: frozenset[str]  # The real paths, on this machine, of its files of Python source.
+
+
+def take_snapshot(entries: Sequence[Entry]) -> CodeSnapshot:
+    """Blocks."""
+    try:
+        listing = CodeListing(entries)
+        editable = _editable_installs(listing)
+        if any(
+            entry.target not in listing.folders and entry.target not in listing.files for entry in editable
+        ):
+            listing = CodeListing([*entries, *editable])
+        contents = _read(listing)
+    except OSError as error:
+        raise ConfigError(
+            f"code= cannot read {error.filename!r} ({error.strerror}): "
+            "if the workers do not need it, list it in a .gitignore"
+        ) from None
+
+    folders = _with_parents({*listing.folders, *map(posixpath.dirname, contents)})
+    modules = [target for target in contents if target.endswith(".py")]
+    working_folder = next((entry.target for entry in entries if entry.is_folder), None)
+    manifest = Manifest(_import_path([*entries, *editable], folders), working_folder, modules)
+    contents[MANIFEST] = manifest.encode()
+
+    rows = [(os.fsencode(folder), folder_format.DIRECTORY, 0) for folder in sorted(folders)]
+    for target, data in contents.items():
+        is_executable = target != MANIFEST and listing.files[target].executable
+        entry_type = folder_format.EXECUTABLE if is_executable else folder_format.FILE
+        rows.append((os.fsencode(target), entry_type, len(data)))
+    meta, head = folder_format.pack(rows)
+    parts = [head, *contents.values()]
+    payload = Encoded("folder", meta, sum(map(len, parts)), parts)
+    return CodeSnapshot(
+        payload, frozenset(os.path.realpath(listing.files[target].source) for target in modules)
+    )
+
+
+def _read(listing: CodeListing) -> dict[str, bytes]:
+    contents = {}
+    for target, file in listing.files.items():
+        with suppress(FileNotFoundError):  # It was removed since it was listed.
+            contents[target] = Path(file.source).read_bytes()
+    return contents
+
+
+def _with_parents(folders: set[str]) -> set[str]:
+    found = set()
+    for folder in folders:
+        while folder and folder not in found:
+            found.add(folder)
+            folder = posixpath.dirname(folder)
+    return found
+
+
+def _import_path(entries: Sequence[Entry], folders: set[str]) -> list[str]:
+    """Whatever this program imports from among these files, a worker must find by the same name.
+
+    So each folder of our own ``sys.path`` that has any of them comes first, in our order. That covers a
+    project's ``src``, and the folder of a script inside it.
+    """
+    ours = [in_tree(os.path.realpath(path)) for path in sys.path if isinstance(path, str)]
+    roots = [*ours, *(entry.import_root for entry in entries)]
+    return [root for root in dict.fromkeys(roots) if root in folders]
+
+
+def _editable_installs(listing: CodeListing) -> list[Entry]:
+    """The listed packages and modules that this program imports with a finder, and not from ``sys.path``."""
+    sources = {file.source for file in listing.files.values()}
+    # The names of those that are not imported yet can only be guessed from their folders.
+    names = {name for name in list(sys.modules) if "." not in name}
+    for source in sources:
+        folder, base = os.path.split(source)
+        if base == "__init__.py" and os.path.join(os.path.dirname(folder), base) not in sources:
+            names.add(os.path.basename(folder))
+    entries = []
+    for name in sorted(filter(str.isidentifier, names - set(MAIN_MODULES))):
+        spec = find_spec(name)
+        if spec is None or spec.origin is None or os.path.realpath(spec.origin) not in sources:
+            continue
+        is_package = spec.submodule_search_locations is not None
+        entries.append(module_entry(name, os.path.dirname(spec.origin) if is_package else spec.origin))
+    return entries
