@@ -33,6 +33,12 @@ LOADERS = {
     "tensors.load_span": "start, buffer",
     "tensors.load_tensor": "span, dtype, start, shape, strides, requires_grad, parameter",
     "tensors.load_attributes": "tensor, attributes",
+    "tensors.load_places": "places",
+    "tensors.load_bytes": "span, buffer",
+    "tensors.load_empty": "dtype, shape, strides, requires_grad, parameter",
+    "tensors.load_storage": "span, dtype",
+    "tensors.load_by_torch": "rebuild, span, dtype, start, shape, strides, rest",
+    "tensors.load_sparse": "rebuild, args",
 }
 
 

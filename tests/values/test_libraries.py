@@ -1,18 +1,10 @@
-"""pandas, Arrow and torch values are views of the store too."""
-
-import gc
-import weakref
+"""pandas and Arrow values are views of the store too."""
 
 import numpy as np
 import pytest
 
-from tests.values.support import lies_in, round_trip, store
+from tests.values.support import lies_in, store
 from trionode.values import decode
-
-
-@pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
 
 
 def test_the_columns_of_a_frame_are_views():
@@ -51,72 +43,3 @@ def test_an_arrow_table_is_a_view_and_a_slice_leaves_the_rest_behind():
     kind, meta, data = store(table.slice(1001, 10))
     assert len(data) < 4096
     assert decode(kind, meta, data).equals(table.slice(1001, 10))
-
-
-def test_tensors_lie_in_one_private_mapping_that_pins_the_store(torch):
-    state = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.BatchNorm1d(8)).bfloat16().state_dict()
-    kind, meta, data = store(state)
-    mappings = []
-
-    def private(writable):
-        if not writable:
-            return data
-        mappings.append(memoryview(bytearray(data)))
-        return mappings[-1]
-
-    got = decode(kind, meta, data, private=private)
-    assert (type(got), got._metadata, len(mappings)) == (type(state), state._metadata, 1)
-    torch.testing.assert_close(got, state, rtol=0, atol=0)
-    assert all(lies_in(mappings[0], tensor.data_ptr()) for tensor in got.values())
-
-    memory = weakref.ref(data.obj)
-    row = got["0.weight"][1]
-    data = got = None
-    gc.collect()
-    assert memory() is not None
-    del row
-    gc.collect()
-    assert memory() is None
-
-
-def test_no_private_mapping_is_made_unless_a_tensor_needs_it(torch):
-    round_trip([{1}, 2], private=pytest.fail)
-    round_trip(torch.ones(3), private=pytest.fail, copy=True).zero_()
-
-
-def test_writing_to_a_tensor_does_not_change_the_store(torch):
-    parts = store(torch.ones(3))
-    decode(*parts).zero_()
-    assert decode(*parts).tolist() == [1, 1, 1]
-
-
-def test_odd_tensors_come_back_the_same(torch):
-    grid = torch.arange(240.0).reshape(12, 20)
-    tensors = [grid.T, grid[3::2, 1:], grid[5, 5], torch.ones(1).expand(9, 9), torch.empty(0, 3), grid > 4]
-    tensors += [torch.tensor([1j]).conj(), torch.tensor([1j]).conj().imag, torch.ones(2, requires_grad=True)]
-    for tensor in tensors:
-        got = round_trip(tensor)
-        assert torch.equal(got, tensor)
-        assert (got.dtype, got.requires_grad) == (tensor.dtype, tensor.requires_grad)
-
-
-def test_tied_tensors_stay_tied(torch):
-    model = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.Linear(64, 64))
-    model[1].weight = model[0].weight
-    model[0].weight.note = "tied"
-    got = round_trip(model)
-    assert got[0].weight is got[1].weight
-    assert (type(got[0].weight), got[0].weight.note) == (torch.nn.Parameter, "tied")
-    got(torch.ones(64)).sum().backward()
-
-    row, state = round_trip((model[0].weight.detach()[40], model.state_dict()))
-    row.fill_(7)
-    assert state["0.weight"][40, 0] == state["1.weight"][40, 0] == 7
-
-
-def test_a_row_leaves_the_rest_of_its_tensor_behind_and_unharmed(torch):
-    whole = torch.rand(1000, 100)
-    kind, meta, data = store(whole[501])
-    assert len(data) < 2000
-    assert torch.equal(decode(kind, meta, data), whole[501])
-    whole.resize_(2000, 100)

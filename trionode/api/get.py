@@ -70,6 +70,8 @@ def _needs_thread(contents: Contents, copy: bool) -> bool:
     if contents.kind in ("plain", "pickle") and values.parsed_bytes(contents.meta, size) >= BRIEF_BYTES:
         return True
     may_be_copied = copy or contents.kind in ("bytes", "plain", "folder")
+    if contents.kind == "pickle" and contents.private is None:
+        may_be_copied = True  # Its tensors are, if it has any.
     return may_be_copied and size >= _THREAD_BYTES
 
 

@@ -5,8 +5,16 @@ from typing import Protocol
 from .payload import Data
 
 
+class CannotMap(Exception):
+    """There can be no writable mapping, so the reader must copy what it needs."""
+
+
 class CopyOnWriteMapper(Protocol):
-    """Maps an object's bytes copy-on-write, for one reader."""
+    """Maps an object's bytes copy-on-write, for one reader. The result keeps the store from reusing them.
+
+    A writable view may lie in the same pages as that reader's read-only one. Where nothing can be mapped, a
+    read-only view is a copy, and asking for a writable one raises ``CannotMap``.
+    """
 
     def __call__(self, *, writable: bool) -> memoryview: ...
 

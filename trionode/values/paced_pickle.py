@@ -1,7 +1,7 @@
 """Files for pickle to write and read, which report each 64 KiB frame to ``pacing``."""
 
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from . import pacing
@@ -23,7 +23,7 @@ def writer(pieces: list[bytes | bytearray]) -> Callable[[bytes | bytearray], Non
     return write
 
 
-def loads(stream: memoryview, *, buffers: Sequence[Any]) -> Any:
+def loads(stream: memoryview, *, buffers: Iterable[Any]) -> Any:
     if not pacing.is_sliced():
         return pickle.loads(stream, buffers=buffers)
     return pickle.load(_Reader(stream), buffers=buffers)

@@ -15,7 +15,7 @@ from . import layout, paced_pickle, pickles, reducers
 from .by_value.user_code import CODE_TYPES, CodeReducer
 from .payload import Data, Encoded, Part
 from .references import MisplacedReference, Numbering, Reference, number
-from .tensors import TensorReducer
+from .tensors import TensorReducer, is_tensor_class
 
 
 def encode(value: object, what: str, numbering: Numbering, insist_on_code: bool) -> Encoded:
@@ -126,6 +126,6 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self._met_pandas = True
         elif package == "pyarrow":
             return reducers.reduce_arrow(obj, sys.modules["pyarrow"])
-        elif package == "torch":
+        elif package == "torch" or is_tensor_class(cls):
             return self._tensors.reduce(obj)
         return NotImplemented

@@ -8,16 +8,15 @@ This module loads pickles, and ``pickler`` makes them. Stored pickles name ``arg
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
-import numpy as np
 import xxhash
 
 from . import layout, paced_pickle
-from .isolation import CopyOnWriteMapper, isolate
-from .payload import Array, Data, copy_writable
+from .isolation import CannotMap, CopyOnWriteMapper, isolate
+from .payload import Data, copy_writable
 
 META = struct.Struct("<QQQ")  # The size of the stream, the number of buffers, and the digest.
 
@@ -43,15 +42,9 @@ def decode(
     load = PickleLoad(view, places, copy, private, arguments)
     token = current_load.set(load)
     try:
-        return paced_pickle.loads(view[:head_size], buffers=load.buffers)
+        return paced_pickle.loads(view[:head_size], buffers=load.buffers())
     finally:
         current_load.reset(token)
-
-
-class _Pinning(np.ndarray[Any, Any]):
-    """Part of a copy-on-write mapping. Its unwritten pages are still the store's, so it pins those."""
-
-    pin: memoryview
 
 
 class PickleLoad:
@@ -70,25 +63,36 @@ class PickleLoad:
     ) -> None:
         self.copy = copy  # The caller asked for writable copies, and not for views.
         self.arguments = arguments  # In a call, the values of its refs.
-        self.buffers = [copy_writable(data[place]) if copy else data[place] for place in places]
-        # Where each of ``buffers`` lies in ``data``, by its id().
-        self._places = dict(zip(map(id, self.buffers), places, strict=True))
         self._data = data
-        self._private = private
+        self._places = places
+        self._latest = slice(0)  # Where the buffer that pickle took last lies in ``data``.
+        self._lend_next = False
+        self._private = None if copy else private  # None once it is known that there will be no mapping.
         self._mapping: memoryview | None = None  # A writable copy-on-write mapping, made on first use.
 
-    def writable(self, buffer: memoryview) -> memoryview | Array:
-        """The bytes of one of ``buffers``, where writing to them cannot change the store."""
-        if self.copy:
-            return buffer
-        if self._private is None:
-            return copy_writable(buffer)
+    def buffers(self) -> Iterator[memoryview]:
+        """The out-of-band buffers, each made when pickle comes to it."""
+        for place in self._places:
+            self._latest = place
+            needs_copy = self.copy and not self._lend_next
+            self._lend_next = False
+            yield copy_writable(self._data[place]) if needs_copy else self._data[place]
+
+    def lend_next_buffer(self) -> None:
+        """Its loader makes its own copy where one is needed, and keeps no view of it."""
+        self._lend_next = True
+
+    def map_latest_buffer(self) -> memoryview | None:
+        """The buffer that pickle took last, where writes cannot change the store. None if it must be copied."""
         if self._mapping is None:
-            self._mapping = self._private(writable=True)
-        place = self._places[id(buffer)]
-        part = np.frombuffer(self._mapping[place], np.uint8).view(_Pinning)
-        part.pin = self._data
-        return part
+            if self._private is None:
+                return None
+            try:
+                self._mapping = self._private(writable=True)
+            except CannotMap:
+                self._private = None
+                return None
+        return self._mapping[self._latest]
 
 
 current_load: ContextVar[PickleLoad] = ContextVar("current_load")

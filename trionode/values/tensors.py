@@ -1,18 +1,36 @@
-"""CPU torch tensors, out of band. Tensors that share a storage still do when they are loaded.
+"""Pickle recipes for CPU torch tensors, which load as from ``torch.load``, with their bytes out of band.
+
+A plain tensor or ``Parameter`` has a recipe of ours, which is quick. Any other keeps torch's own, with its
+storage swapped for a ``Span``. Either way, tensors that share a storage still do when they are loaded.
 
 Torch has no read-only tensors, so these are loaded over a copy-on-write mapping, or else a copy.
 Stored pickles name the ``load_`` functions, so those names and signatures are part of the format.
 """
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from .layout import ALIGNMENT
-from .payload import Part
+from .packing import View
 from .pickles import current_load
 from .reducers import Defer
+from .storages import LoadedSpan, Span
+
+Recipe = tuple[Callable[..., Any], tuple[Any, ...]]
+
+
+def is_tensor_class(cls: type) -> bool:
+    tensor_class = getattr(sys.modules.get("torch"), "Tensor", None)
+    return isinstance(tensor_class, type) and issubclass(cls, tensor_class)
+
+
+class _PickledSpan(Span):
+    def __init__(self, storage: Any, defer: Defer) -> None:
+        super().__init__(storage)
+        self._defer = defer
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return load_places, (self._defer(self.places),), self._defer(self.kept_bytes), None, None, load_bytes
 
 
 class TensorReducer:
@@ -20,71 +38,115 @@ class TensorReducer:
 
     def __init__(self, defer: Defer) -> None:
         self._defer = defer
-        self._spans: dict[tuple[int, int], _Span] = {}  # By the address and size of the storage.
+        self._spans: dict[tuple[int, int], Span] = {}  # By the address and size of the storage.
 
     def reduce(self, obj: Any) -> Any:
         torch = sys.modules["torch"]
-        if type(obj) not in (torch.Tensor, torch.nn.Parameter):
-            return NotImplemented
-        if (
-            not obj.is_cpu
-            or obj.layout != torch.strided
-            or obj.is_quantized
-            or obj.is_nested
-            or not obj.numel()
-        ):
-            return NotImplemented
-        tensor = obj.detach().resolve_conj().resolve_neg()
-        storage = tensor.untyped_storage()
+        cls = type(obj)
+        if cls in (torch.Tensor, torch.nn.Parameter) and _is_plain(obj):
+            return *self._reduce_plain(obj), vars(obj) or None, None, None, load_attributes
+        if issubclass(cls, torch.Tensor):
+            return self._adapt(obj.__reduce_ex__(5))
+        if cls is torch.UntypedStorage:
+            return self._reduce_storage(obj, None)
+        if cls is torch.TypedStorage:
+            return self._reduce_storage(obj._untyped_storage, _name(obj.dtype))
+        return NotImplemented
+
+    def _span(self, storage: Any, view: View, *, contiguous: bool) -> Span:
         key = storage.data_ptr(), storage.nbytes()
-        span = self._spans.setdefault(key, _Span(storage, self._defer))
+        span = self._spans.get(key)
+        if span is None:
+            span = self._spans[key] = _PickledSpan(storage, self._defer)
+        span.add(view, contiguous=contiguous)
+        return span
+
+    def _reduce_plain(self, tensor: Any) -> Recipe:
+        dtype = _name(tensor.dtype)
         shape = tuple(tensor.shape)
         strides = tensor.stride()
+        parameter = type(tensor) is not sys.modules["torch"].Tensor
+        if 0 in shape:
+            return load_empty, (dtype, shape, strides, tensor.requires_grad, parameter)
         item_bytes = tensor.element_size()
-        start = tensor.storage_offset() * item_bytes
-        last_item = sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
-        span.cover(start, start + (last_item + 1) * item_bytes)
-        dtype = str(tensor.dtype).removeprefix("torch.")
-        args = span, dtype, start, shape, strides, obj.requires_grad, type(obj) is torch.nn.Parameter
-        return load_tensor, args, vars(obj) or None, None, None, load_attributes
+        view = View(tensor.storage_offset() * item_bytes, shape, strides, item_bytes)
+        span = self._span(tensor.untyped_storage(), view, contiguous=tensor.is_contiguous())
+        return load_tensor, (span, dtype, view.start, shape, strides, tensor.requires_grad, parameter)
 
+    def _reduce_storage(self, storage: Any, dtype: str | None) -> Any:
+        if storage.device.type != "cpu":
+            return NotImplemented
+        size = storage.nbytes()
+        span = self._span(storage, View(0, (size,), (1,), 1), contiguous=True) if size else None
+        return load_storage, (span, dtype)
 
-class _Span:
-    """The part of a storage that the pickled tensors use: one row of a data set does not bring the rest.
-
-    It grows until the pickle is complete, so even its start travels out of band.
-    """
-
-    def __init__(self, storage: Any, defer: Defer) -> None:
-        self._storage = storage
-        self._defer = defer
-        self._start: int = storage.nbytes()
-        self._end = 0
-
-    def cover(self, start: int, end: int) -> None:
-        self._start = min(self._start, start - start % ALIGNMENT)
-        self._end = max(self._end, end)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        start = self._defer(lambda: self._start.to_bytes(8, "little"))
-        return load_span, (start, self._defer(self._bytes))
-
-    def _bytes(self) -> Part:
+    def _adapt(self, recipe: Any) -> Any:
+        """Improve the parts of torch's recipe that we know. Its functions are private, but its files name them."""
         torch = sys.modules["torch"]
-        whole = torch.empty(0, dtype=torch.uint8, device="cpu").set_(self._storage)
-        # Calling .numpy() would forbid the caller ever to resize the tensor.
-        return np.from_dlpack(whole)[self._start : self._end]
+        if not isinstance(recipe, tuple):
+            return recipe
+        rebuild, args, *state = recipe
+        if rebuild is torch._tensor._rebuild_from_type_v2:
+            inner, cls, inner_args, attributes = args
+            inner, inner_args = self._adapt((inner, inner_args))
+            return rebuild, (inner, cls, inner_args, attributes), *state
+        if rebuild is torch._utils._rebuild_sparse_tensor:
+            return load_sparse, (rebuild, args), *state
+        if rebuild in (
+            torch._utils._rebuild_tensor_v2,
+            torch._utils._rebuild_tensor_v3,
+            torch._utils._rebuild_qtensor,
+        ):
+            return *self._adapt_strided(rebuild, args), *state
+        return recipe
+
+    def _adapt_strided(self, rebuild: Callable[..., Any], args: tuple[Any, ...]) -> Recipe:
+        torch = sys.modules["torch"]
+        storage, offset, shape, strides, *rest = args
+        if isinstance(storage, torch.TypedStorage):
+            dtype = storage.dtype
+            storage = storage._untyped_storage
+        else:
+            _requires_grad, _hooks, dtype, *_ = rest
+        # These two types have several items to a byte, so their whole storage is kept.
+        if storage.device.type != "cpu" or dtype in (torch.quint4x2, torch.quint2x4):
+            return rebuild, args
+        view = View(offset * dtype.itemsize, tuple(shape), tuple(strides), dtype.itemsize)
+        span = None if 0 in shape else self._span(storage, view, contiguous=False)
+        return load_by_torch, (rebuild, span, _name(dtype), view.start, view.shape, view.strides, rest)
 
 
-def load_span(start: memoryview, buffer: memoryview) -> tuple[int, Any]:
-    import torch
+def _is_plain(tensor: Any) -> bool:
+    """Whether its type, shape, strides and bytes say all that there is to say."""
+    return (
+        tensor.is_cpu
+        and tensor.layout == sys.modules["torch"].strided
+        and not (tensor.is_quantized or tensor.is_nested or tensor.is_conj() or tensor.is_neg())
+    )
 
-    flat = torch.frombuffer(current_load.get().writable(buffer), dtype=torch.uint8)
-    return int.from_bytes(start, "little"), flat.untyped_storage()
+
+def _name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def load_places(places: memoryview) -> LoadedSpan:
+    current_load.get().lend_next_buffer()  # That is the one for ``load_bytes``.
+    return LoadedSpan.from_places(places)
+
+
+def load_bytes(span: LoadedSpan, buffer: memoryview) -> None:
+    span.fill(buffer)
+
+
+def load_span(start: memoryview, buffer: memoryview) -> LoadedSpan:
+    """Only older pickles name this."""
+    span = LoadedSpan(int.from_bytes(start, "little"), {})
+    span.fill(buffer)
+    return span
 
 
 def load_tensor(
-    span: tuple[int, Any],
+    span: LoadedSpan,
     dtype: str,
     start: int,
     shape: tuple[int, ...],
@@ -94,11 +156,63 @@ def load_tensor(
 ) -> Any:
     import torch
 
-    span_start, storage = span
     tensor = torch.empty(0, dtype=getattr(torch, dtype), device="cpu")
-    tensor.set_(storage, (start - span_start) // tensor.element_size(), shape, strides)
-    return torch.nn.Parameter(tensor, requires_grad) if parameter else tensor.requires_grad_(requires_grad)
+    tensor.set_(span.storage, *span.locate(View(start, shape, strides, tensor.element_size())))
+    return _finish(tensor, requires_grad, parameter)
+
+
+def load_empty(
+    dtype: str, shape: tuple[int, ...], strides: tuple[int, ...], requires_grad: bool, parameter: bool
+) -> Any:
+    import torch
+
+    tensor = torch.empty_strided(shape, strides, dtype=getattr(torch, dtype), device="cpu")
+    return _finish(tensor, requires_grad, parameter)
+
+
+def _finish(tensor: Any, requires_grad: bool, parameter: bool) -> Any:
+    if parameter:
+        return sys.modules["torch"].nn.Parameter(tensor, requires_grad)
+    return tensor.requires_grad_(requires_grad)
 
 
 def load_attributes(tensor: Any, attributes: dict[str, object]) -> None:
     vars(tensor).update(attributes)
+
+
+def load_storage(span: LoadedSpan | None, dtype: str | None) -> Any:
+    """An empty storage has no ``span``, and an untyped one no ``dtype``."""
+    import torch
+
+    storage = torch.UntypedStorage(0, device="cpu") if span is None else span.storage
+    if dtype is None:
+        return storage
+    # Without ``_internal``, torch warns the user of a class that only its own recipes asked for.
+    return torch.TypedStorage(wrap_storage=storage, dtype=getattr(torch, dtype), _internal=True)
+
+
+def load_by_torch(
+    rebuild: Callable[..., Any],
+    span: LoadedSpan | None,
+    dtype: str,
+    start: int,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    rest: list[Any],
+) -> Any:
+    import torch
+
+    storage = load_storage(span, dtype)
+    if span is None:
+        return rebuild(storage, 0, shape, strides, *rest)
+    view = View(start, shape, strides, getattr(torch, dtype).itemsize)
+    return rebuild(storage, *span.locate(view), *rest)
+
+
+def load_sparse(rebuild: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    import torch
+
+    tensor = rebuild(*args)
+    # Torch lists the tensor for ``torch.load`` to check at its end. Left there, it would pin the store for good.
+    torch._utils._validate_loaded_sparse_tensors()
+    return tensor

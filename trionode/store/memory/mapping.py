@@ -10,11 +10,15 @@ import numpy as np
 from ... import linux, ulimits
 from ...errors import LimitError
 from ...linux import LINUX
+from ...values.isolation import CannotMap
 from ...values.payload import copy_into
 
 HUGE_PAGE_BYTES = 2 << 20
 
 _MOST_MAPPINGS = 56_000  # Linux allows a process 65,530 by default, and the program needs some too.
+_ALWAYS_MAPPED_BYTES = (
+    256 << 20
+)  # A copy this large may not fit in memory, and there can be few such objects.
 
 # This has one address for each of the kernel's mappings that we hold, in order to count them. Unlike a
 # counter, a set is safe to change in a finalizer.
@@ -123,7 +127,7 @@ def mapping_count() -> int:
 def map_file(fd: int, offset: int, size: int, owner: object, *, writable: bool) -> memoryview:
     """Part of a file, copy-on-write even if the view is read-only. Raises ``LimitError`` for lack of room."""
     try:
-        if mapping_count() >= _MOST_MAPPINGS:
+        if mapping_count() >= _MOST_MAPPINGS and size < _ALWAYS_MAPPED_BYTES:
             return copy_of(Mapping(fd, offset, size, mmap.ACCESS_READ).view(), owner, writable=writable)
         try:
             mapping = Mapping(fd, offset, size, mmap.ACCESS_COPY)
@@ -151,9 +155,11 @@ def map_path(path: str, size: int, owner: object, *, private: bool) -> memoryvie
 
 def copy_of(memory: memoryview, owner: object, *, writable: bool) -> memoryview:
     """Stands in for a copy-on-write mapping where there can be none."""
+    if writable:
+        raise CannotMap  # The reader's own copy serves it better: torch can resize only what it allocated.
     copy = scratch(len(memory))
     copy_into(copy, memory)
-    return Base(address_of(copy), len(copy), writable, (copy, owner)).view()
+    return Base(address_of(copy), len(copy), False, (copy, owner)).view()
 
 
 def scratch(size: int) -> memoryview:

@@ -6,6 +6,8 @@ copy-on-write mapping: it reads the store's own pages, and a write changes a pri
 A process has only about 65,000 mappings, and each takes time to make and to fault in. So an object's first
 view lies in the *overlay*, one such mapping of the whole segment. Only while that place is taken does a
 further view of the same object get a mapping of its own.
+
+Tensors are writable. Their reader has just taken a read-only view, and if that lies in the overlay, they do too.
 """
 
 import mmap
@@ -26,11 +28,21 @@ _OF_A_FILE = np.uint64(1 << 61)
 class _Place:
     """A range of the overlay that is in use. Its views keep it alive."""
 
-    __slots__ = ("__weakref__", "overlay", "owner")
+    __slots__ = ("__weakref__", "_use", "overlay", "owner")
 
     def __init__(self, overlay: Mapping, owner: object) -> None:
         self.overlay = overlay
         self.owner = owner
+        self._use: dict[str, object] = {}  # It is a dict because ``setdefault`` is atomic.
+
+    def claim(self) -> bool:
+        """Take it for one writable view. False if it has one, or if another reader has joined it."""
+        mine = object()
+        return self._use.setdefault("writer", mine) is mine
+
+    def join(self) -> bool:
+        """Take it for a further read-only view. False if it has been claimed."""
+        return self._use.setdefault("writer", None) is None
 
 
 class PrivateViews:
@@ -52,12 +64,21 @@ class PrivateViews:
     def view(self, offset: int, size: int, owner: object, *, writable: bool) -> memoryview:
         """``owner`` lives as long as the view, and must keep the node from recycling the range."""
         crowded = mapping_count() >= _MOST_MAPPINGS
-        # A writable view is meant to be written, so it must never lie where another might join it.
-        if not writable and (crowded or self._overlay_is_free):
+        place = None
+        if writable:
+            place = self._claim_place(offset, owner)
+        elif crowded or self._overlay_is_free:
             place = self._find_place(offset, size, owner, may_share=crowded)
-            if place is not None:
-                return Base(place.overlay.address + offset, size, False, (place, owner)).view()
-        return map_file(self._fd, offset, size, owner, writable=writable)
+        if place is None:
+            return map_file(self._fd, offset, size, owner, writable=writable)
+        return Base(place.overlay.address + offset, size, writable, (place, owner)).view()
+
+    def _claim_place(self, offset: int, owner: object) -> _Place | None:
+        taken = self._places.get(offset)
+        place = None if taken is None else taken()
+        if place is not None and place.owner is owner and place.claim():
+            return place
+        return None
 
     def _find_place(self, offset: int, size: int, owner: object, *, may_share: bool) -> _Place | None:
         if self._overlay is None:
@@ -82,7 +103,7 @@ class PrivateViews:
         if place is mine:
             return place
         # With mappings running out, views of one object share its place, unless one has written there.
-        if place is not None and may_share and _is_unwritten(place.overlay.address + offset, size):
+        if place is not None and may_share and place.join() and _is_unwritten(overlay.address + offset, size):
             return place
         return None
 
