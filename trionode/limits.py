@@ -72,3 +72,7 @@ CODE_BYTES = (
 CODE_ENTRIES = 50_000  # its files and folders; listing this many takes a second or two
 ENV_BYTES = 64 * KiB  # of env=, which travels with each task
 LINEAGE_BYTES = 256 * MiB  # the oldest is dropped, and those results can no longer be rebuilt
+WORKER_TIDY_S = 1.0  # an idle worker then collects its garbage; any sooner would delay a task that follows
+SPARE_WORKERS = 4  # idle ones beyond a node's `workers`, or that many if more; they let sessions take turns
+SPARE_WORKERS_SHARE = 0.25  # of the available memory, for all of those
+SPARE_WORKER_S = 300.0  # then one ends, and its session loads again what it had cached

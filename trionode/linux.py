@@ -7,6 +7,7 @@ we run on, and spell out the numbers, which are part of the kernel's interface a
 
 import ctypes
 import errno
+import mmap
 import os
 import sys
 
@@ -60,3 +61,13 @@ def memfd_create(title: str) -> int:
     if not (LINUX and hasattr(libc, "memfd_create") and os.path.isdir("/proc/self/fd")):
         raise OSError(errno.ENOSYS, "this system has no files in memory")
     return checked(libc.memfd_create(title.encode(), _MFD_CLOEXEC))
+
+
+def anonymous_bytes(pid: int) -> int:
+    """A process's resident memory, less files and shared memory. It is 0 if there is no such process."""
+    try:
+        with open(f"/proc/{pid}/statm", "rb", buffering=0) as file:
+            _, resident, shared, *_ = map(int, file.read(200).split())
+    except (OSError, ValueError):
+        return 0
+    return (resident - shared) * mmap.PAGESIZE

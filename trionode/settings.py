@@ -1,6 +1,5 @@
 """``open_node``'s arguments, checked."""
 
-import contextlib
 import math
 import os
 from collections.abc import Iterable, Mapping
@@ -120,7 +119,7 @@ def _check_data_dir(path: str | os.PathLike[str] | None) -> Path | None:
 
 def _check_memory(memory: int | str | None, workers: int) -> int:
     if memory is None:
-        budget = ulimits.fit_memory(int(_MEMORY_SHARE * available_memory()), workers=workers > 0)
+        budget = ulimits.fit_memory(int(_MEMORY_SHARE * ulimits.available_memory()), workers=workers > 0)
     else:
         budget = parse_size(memory, "memory")
     if not 0 < budget <= 32 * limits.TiB:
@@ -132,23 +131,3 @@ def _check_node_name(name: str | None) -> str | None:
     if name is None:
         return None
     return check_name(name, "node's name", limits.NODE_NAME_BYTES)
-
-
-def available_memory() -> int:
-    """The machine's, or less if a control group limits this process."""
-    import psutil
-
-    found = [int(psutil.virtual_memory().available)]
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controllers, group = line.split(":", 2)
-            # Any group above ours may have the limit.
-            for folder in [Path(group), *Path(group).parents]:
-                if "memory" in controllers:
-                    limit_file = Path(f"/sys/fs/cgroup/memory{folder}", "memory.limit_in_bytes")  # cgroup v1
-                else:
-                    limit_file = Path(f"/sys/fs/cgroup{folder}", "memory.max")  # cgroup v2
-                # A group with no limit has no such file, or the word "max" in it.
-                with contextlib.suppress(OSError, ValueError):
-                    found.append(int(limit_file.read_text()))
-    return min(found)

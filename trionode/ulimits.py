@@ -119,3 +119,23 @@ def fit_memory(wanted_bytes: int, *, workers: bool) -> int:
     if workers:
         most = min(most, soft_limit("-f") // 2)
     return min(wanted_bytes, max(most, limits.MiB))
+
+
+def available_memory() -> int:
+    """The machine's, or less if a control group limits this process."""
+    import psutil
+
+    found = [int(psutil.virtual_memory().available)]
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            # Any group above ours may have the limit.
+            for folder in [Path(group), *Path(group).parents]:
+                if "memory" in controllers:
+                    limit_file = Path(f"/sys/fs/cgroup/memory{folder}", "memory.limit_in_bytes")  # cgroup v1
+                else:
+                    limit_file = Path(f"/sys/fs/cgroup{folder}", "memory.max")  # cgroup v2
+                # A group with no limit has no such file, or the word "max" in it.
+                with contextlib.suppress(OSError, ValueError):
+                    found.append(int(limit_file.read_text()))
+    return min(found)

@@ -61,6 +61,7 @@ from .upkeep.recovery import Recovery
 from .upkeep.repair import Repair
 from .wire.handshake import Identity
 from .wire.peer_messages import Heartbeat
+from .wire.work import LogEntry
 from .world import World
 
 _TIDY_S = 0.25  # between looks for memory and files that can be given back
@@ -167,7 +168,7 @@ class Parts:
         self.recovery = Recovery(cluster, registry, self.keeper)
 
     def _make_tasks(self, worker_environment: Mapping[str, str], world: World) -> None:
-        start_process = partial(world.start_process, self.store.arena.segment, worker_environment)
+        launcher = world.make_launcher(self.store.arena.segment, worker_environment, self.background)
         self.code_folders = CodeFolders(self.background, world.run_thread)
         self.executor = Executor(
             self.cluster,
@@ -176,7 +177,7 @@ class Parts:
             self.fetcher,
             self.reading,
             self.code_folders,
-            start_process,
+            launcher,
         )
         self.owner = Owner(
             self.cluster,
@@ -349,5 +350,5 @@ class Parts:
     async def give_up_lineage(self, needed_bytes: int, helps: Callable[[Copy], bool]) -> bool:
         return await self.owner.lineage_keeper.free_here(needed_bytes, helps)
 
-    def _print_task_output(self, submitter: int, text: str) -> None:
-        self.accounts.print_output(submitter, text)
+    def _print_task_output(self, submitter: int, output: str | LogEntry) -> None:
+        self.accounts.print_output(submitter, output)

@@ -17,7 +17,8 @@ from .net.stream import Network
 from .net.transports.tcp import TcpNetwork
 from .store.copy import RunThread
 from .store.disk.files import Disk, FolderDisk
-from .tasks.executor.process import StartProcess, WorkerProcess
+from .tasks.executor.process import MakeLauncher
+from .tasks.executor.templates import Templates
 
 log = logging.getLogger("trionode")
 
@@ -113,7 +114,7 @@ class World:
     random: Random = field(default_factory=SystemRandom)
     run_thread: RunThread = field(default_factory=Threads)
     open_disk: Callable[[Path | None], Disk] = FolderDisk
-    start_process: StartProcess = WorkerProcess
+    make_launcher: MakeLauncher = Templates
     shared_memory: bool = True
     run_disk: RunThread = field(default_factory=lambda: Threads(abandon_on_cancel=True))
     """Has threads of its own, so that a stuck disk stops no other work. A cancelled caller leaves at once."""

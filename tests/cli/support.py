@@ -20,7 +20,7 @@ TRIONODE = [sys.executable, "-m", "trionode"]
 SMALL_MACHINE = [
     sys.executable,
     "-c",
-    "import trionode.cli, trionode.settings as s; s.available_memory = lambda: 128 << 20; trionode.cli.main()",
+    "import trionode.cli, trionode.ulimits as u; u.available_memory = lambda: 128 << 20; trionode.cli.main()",
 ]
 HOSTILE = "[red]x\x1b]0;title\x07\x9b\u202e"
 SPELT_OUT = r"[red]x\x1b]0;title\x07\x9b\u202e"

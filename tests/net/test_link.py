@@ -37,7 +37,7 @@ class Side:
 
     def handle(self, message):
         if isinstance(message, Printed):
-            return self.heard.append(message.text)
+            return self.heard.append(message.output)
         self.heard.append(message.label[:8])
         return self.later() if message.label == "later" else Printed(BULK)
 
@@ -46,7 +46,7 @@ class Side:
         return Printed(BULK)
 
     async def ask(self, label):
-        assert (await self.link.call(Hello(label), Printed)).text == BULK
+        assert (await self.link.call(Hello(label), Printed)).output == BULK
 
 
 @asynccontextmanager

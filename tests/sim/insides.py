@@ -6,14 +6,13 @@ import msgspec
 
 from trionode.names.table import merge
 from trionode.store.disk.rows import NAME_ROWS, OBJECT_ROWS
-from trionode.tasks.executor.job import Job
 from trionode.transfer.chains import Chains
 from trionode.wire.objects import ATTEMPT_BYTES, Descriptor, NameState, public_id
 
 TRANSIENT, SERVER, DATA_DIRECTORY = range(3)
 
-# An object names its owner for as long as it lives, chains end by the clock, and a worker remembers one job.
-_EXEMPT = Descriptor | Chains | Job
+# An object names its owner for as long as it lives, and chains end by the clock.
+_EXEMPT = Descriptor | Chains
 
 
 def rank(life):

@@ -1,6 +1,7 @@
 """The processes: a server's machine or a script, each life of its node, and a client from elsewhere."""
 
 from random import Random
+from types import SimpleNamespace
 
 import trio
 
@@ -92,7 +93,7 @@ class Life:
         self._threads = Threads(machine, self.disk)
         self._world = make_world(self._interface, machine.rng, self._threads)
         self._world.open_disk = lambda folder: self.disk
-        self._world.start_process = self._start_worker
+        self._world.make_launcher = self._make_launcher
 
     @property
     def services(self):
@@ -150,9 +151,12 @@ class Life:
         self.machine.disk = self.disk.after_crash(self.machine.rng, power_cut=power_cut)
         self.stop()
 
-    def _start_worker(self, segment, environment):
-        self.workers.append(Process(segment, self.disk, self._processes))
-        return self.workers[-1]
+    def _make_launcher(self, segment, environment, background):
+        def start(env, threads, devices):
+            self.workers.append(Process(segment, self.disk, self._processes))
+            return self.workers[-1]
+
+        return SimpleNamespace(start=start)
 
 
 class Visitor:

@@ -49,17 +49,22 @@ class Process:
     async def wait_output(self):
         await trio.sleep_forever()
 
+    def memory_bytes(self):
+        return 0
+
     def kill(self):
         self._scope.cancel()
         self._link.close()
 
     async def finish(self):
         self.kill()
-        return "was killed"
+        return -9
 
     def _handle(self, message):
         if isinstance(message, say.Arguments):
             self._first += message.small
+        elif isinstance(message, say.Tidy):
+            self._link.send(say.Tidied([]))
         else:
             message.small, self._first = self._first + message.small, []
             self._jobs.append(message)

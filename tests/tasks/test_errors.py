@@ -187,10 +187,11 @@ async def test_retries_counts_the_extra_attempts(driver, farm_client, new_gate):
 
 
 async def test_a_node_whose_workers_cannot_start_says_why(monkeypatch):
-    async with trionode.open_node(workers=1) as node:
-        monkeypatch.setattr("trionode.tasks.executor.process._BOOT", "raise SystemExit('broken install')")
+    async with trionode.open_node(workers=2) as node:
+        monkeypatch.setattr("trionode.tasks.executor.templates._BOOT", "raise SystemExit('broken install')")
         with pytest.raises(WorkerCrashedError, match="broken install"):
-            await node.get(await node.submit(os._exit, 1, retries=1))
+            await node.get(await node.submit(abs, 1, resources={"cpu": 2}, retries=0))
+        assert await node.get(await node.submit(abs, -1)) == 1
     with pytest.raises(ConfigError, match="broken install"):
         async with trionode.open_node(workers=2):
             pass

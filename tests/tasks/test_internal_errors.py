@@ -45,6 +45,7 @@ async def test_a_bug_in_staging_or_storing_fails_only_that_task(place, monkeypat
             await owner.push(argument, executor.name)
         node = owner if side == "owner" else executor
         link = owner._parts.cluster.peers[executor.name].link
+        await owner.get(await owner.submit(same))
         (worker,) = executor._parts.executor.pool.workers
         with monkeypatch.context() as patches:
             patches.setattr(getattr(node._parts, part), method, planted)

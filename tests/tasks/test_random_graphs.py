@@ -1,9 +1,7 @@
 """Random graphs in real workers, while workers are killed and nodes come and go."""
 
-import os
 import random
 import zlib
-from contextlib import suppress
 
 import pytest
 
@@ -47,8 +45,7 @@ async def test_the_results_are_those_of_running_in_order(seed):
             async with trionode.open_node(peers=[owner.address], workers=1) as passing:
                 await grow(150)
                 for worker in rng.choice([steady, passing])._parts.executor.pool.workers:
-                    with suppress(ProcessLookupError):
-                        os.kill(worker._process._popen.pid, 9)
+                    worker._process.kill()
                 await grow(50)
         assert await owner.get_many([ref for ref, _ in live]) == [value for _, value in live]
         live.clear()

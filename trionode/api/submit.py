@@ -15,6 +15,7 @@ from xxhash import xxh3_128, xxh3_128_digest
 from .. import limits, values
 from ..errors import ConfigError, LimitError, PickleRefusedError, TaskTimeoutError
 from ..store.memory.mapping import scratch
+from ..tasks.logs import LEVELS
 from ..values import Encoded, Reference
 from ..wire.client_messages import Refs, Submit
 from ..wire.work import Blob, Spec
@@ -113,6 +114,7 @@ class TaskSubmitter:
             source = len(refs)  # It must be the last.
             refs.append(self._source or await self._store_source(context.environment.snapshot.payload))
 
+        log_level, logger_levels = LEVELS.read()
         spec = Spec(
             label,
             function,
@@ -121,6 +123,8 @@ class TaskSubmitter:
             needs,
             env=context.environment.variables,
             code=source,
+            log_level=log_level,
+            logger_levels=logger_levels,
             time_limit=time_limit,
             copy=bool(copy),
             function_label=function_label,

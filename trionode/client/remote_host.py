@@ -275,7 +275,7 @@ def _ignore(host: RemoteHost, message: Message) -> None:
 
 
 def _on_printed(host: RemoteHost, message: ask.Printed) -> None:
-    print_output(message.text)
+    print_output(message.output)
 
 
 def _drop_refs(host: RemoteHost, answer: Refs) -> None:

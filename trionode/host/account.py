@@ -17,6 +17,7 @@ from ..store.store import Store
 from ..tasks.owner.owner import Owner
 from ..wire import client_messages as ask
 from ..wire.objects import pages
+from ..wire.work import LogEntry
 from .resolver import Resolver
 
 H = TypeVar("H")
@@ -29,7 +30,7 @@ class Account:
     """
 
     def __init__(
-        self, number: int, label: str, print_output: Callable[[str], None], resolver: Resolver
+        self, number: int, label: str, print_output: Callable[[str | LogEntry], None], resolver: Resolver
     ) -> None:
         self.number = number
         self.label = label  # names the session in errors and in `stats`
@@ -101,16 +102,17 @@ class Accounts:
         self._owner = owner
         self._numbers = itertools.count(1)
 
-    def open(self, label: str, print_output: Callable[[str], None]) -> Account:
+    def open(self, label: str, print_output: Callable[[str | LogEntry], None]) -> Account:
         account = Account(next(self._numbers), label, print_output, self._resolver)
         self.open_accounts[account.number] = account
+        self._owner.sessions.open(account.number)
         return account
 
-    def print_output(self, number: int, text: str) -> None:
-        """Show a session what its task printed, unless it has gone."""
+    def print_output(self, number: int, output: str | LogEntry) -> None:
+        """Show a session what its task printed or logged, unless it has gone."""
         account = self.open_accounts.get(number)
         if account is not None:
-            account.print_output(text)
+            account.print_output(output)
 
     async def close(self, account: Account) -> None:
         """End its tasks, refs and handles. Leases and uploads stay while its process can touch their memory."""
@@ -119,6 +121,7 @@ class Accounts:
         for tasks in pages(newest_first):
             self._owner.cancel(tasks)
             await trio.lowlevel.cancel_shielded_checkpoint()
+        self._owner.sessions.close(account.number)
         for handle, held in list(account.handles.items()):
             if not isinstance(held, Contents | Draft):
                 account.drop_handle(handle)

@@ -15,6 +15,7 @@ from ..net.stream import Stream
 from ..objects.keep import progress_to
 from ..wire import client_messages as ask
 from ..wire.messages import Message
+from ..wire.work import LogEntry
 from .account import Account, Accounts, Caller
 from .downloads import Downloads
 from .interface import DIALECT
@@ -77,9 +78,9 @@ class ClientConnection:
         elif self.link.idle:
             self.link.send(ask.Beat())
 
-    def _print(self, text: str) -> None:
+    def _print(self, output: str | LogEntry) -> None:
         if self.link.backlog_bytes < _OUTPUT_BYTES:
-            self.link.send(ask.Printed(text))
+            self.link.send(ask.Printed(output))
 
     def _handle(self, message: Message) -> Answer:
         progress = progress_to(self.link, getattr(message, "progress", 0))

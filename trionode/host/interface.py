@@ -14,11 +14,12 @@ from .. import limits
 from ..errors import ClosedError, LimitError
 from ..net.link import M, OnProgress
 from ..store.copy import Contents
+from ..tasks.logs import emit
 from ..values import Payload
 from ..wire import client_messages
 from ..wire.client_messages import Drop
 from ..wire.messages import Dialect, Message
-from ..wire.work import Blob
+from ..wire.work import Blob, LogEntry
 
 T = TypeVar("T")
 
@@ -143,11 +144,14 @@ def reporter(progress: OnProgress | None, peer: str, total: int) -> Callable[[in
     return report
 
 
-def print_output(text: str) -> None:
-    """What a task printed goes to the submitter's standard error, if it still has one."""
-    with contextlib.suppress(Exception):
-        sys.stderr.write(text)
-        sys.stderr.flush()
+def print_output(output: str | LogEntry) -> None:
+    """What a task printed goes to the submitter's standard error, and what it logged to its handlers."""
+    with contextlib.suppress(Exception):  # It may have no standard error, or a filter that raises.
+        if isinstance(output, LogEntry):
+            emit(output)
+        else:
+            sys.stderr.write(output)
+            sys.stderr.flush()
 
 
 def too_large(size: int) -> LimitError:

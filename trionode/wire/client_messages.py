@@ -13,7 +13,7 @@ from ..records import Kind, ObjectInfo, PeerInfo, Statistics
 from .messages import Message
 from .objects import Count, Descriptor, Fields, Id, Name, Recipe, Size
 from .status import CopyStatus, NodeStatus
-from .work import Blob, Mapped, Spec
+from .work import Blob, LogEntry, Mapped, Spec
 
 # msgspec cannot tell bytes from text in a union, so a name is wrapped. Not in tuple[Name]: a fixed tuple
 # beside a constrained type crashes msgspec 0.23 in the garbage collector.
@@ -313,7 +313,7 @@ class CancelTask(Message, tag="cancel_task"):
 
 
 class Printed(Message, tag="printed"):
-    text: str
+    output: str | LogEntry
 
 
 # Watching.

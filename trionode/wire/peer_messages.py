@@ -6,7 +6,7 @@ from typing import Literal
 from .messages import ErrorReport, Message
 from .objects import Count, Descriptor, Fields, Id, Located, Name, NameState, NodeName, Size, Stamp
 from .status import NodeStatus
-from .work import Blob, Resources, Spec
+from .work import Blob, LogEntry, Resources, Spec
 
 # Membership.
 
@@ -322,9 +322,16 @@ class Recall(Message, tag="recall"):
 
 
 class Expect(Message, tag="expect"):
-    """After a new link: the owner waits for exactly these jobs."""
+    """After a new link: the owner waits for exactly these jobs, and its other sessions have ended."""
 
     keys: list[Id]
+    submitters: list[int]
+
+
+class SessionEnded(Message, tag="session_ended"):
+    """This session will send no more jobs, so its workers can end."""
+
+    submitter: int
 
 
 class Abort(Message, tag="abort"):
@@ -334,10 +341,10 @@ class Abort(Message, tag="abort"):
 
 
 class Output(Message, tag="output"):
-    """To the owner: a task of this session has printed something."""
+    """To the owner: a task of this session has printed or logged something."""
 
     submitter: int
-    text: str
+    output: str | LogEntry
 
 
 class AskSpare(Message, tag="ask_spare"):

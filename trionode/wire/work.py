@@ -39,6 +39,15 @@ class UnpackedCode(Fields, frozen=True):
     unpackings: Count  # More than 1 if a cleaner took files, and the node has put them back.
 
 
+class LogEntry(Fields, frozen=True):
+    """A record that a task has logged."""
+
+    logger: str
+    level: int
+    text: str
+    details: dict[str, str | int | float | bool | None]  # Its other attributes, such as ``lineno``.
+
+
 class Spec(Fields, frozen=True):
     """What to run. A large function or call is stored as an object, and is then an index into the arguments."""
 
@@ -56,3 +65,4 @@ class Spec(Fields, frozen=True):
     function_label: str | None = None  # If the user chose the label: the one that it would have had.
     has_retry_on: bool = False  # Its call's first argument is not the function's, but the errors to retry on.
     retry_on_timeout: bool = False  # Those errors include ``TaskTimeoutError``.
+    logger_levels: dict[str, int] | None = None  # The submitter's loggers that want more than ``log_level``.

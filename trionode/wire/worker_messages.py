@@ -1,10 +1,12 @@
 """What a node and its workers say to each other."""
 
+import struct
+
 from .. import limits
 from ..records import Kind
 from .messages import Message
 from .objects import Count, Fields, Recipe, Size
-from .work import Blob, Mapped, Spec, UnpackedCode
+from .work import Blob, LogEntry, Mapped, Spec, UnpackedCode
 
 SMALL_VALUES = (
     limits.MESSAGE_BYTES // limits.SMALL_BYTES // 2
@@ -12,6 +14,12 @@ SMALL_VALUES = (
 
 # A recall is not a message. It is the serial of the last job to skip, in this many bytes, on a socket of its own.
 RECALL_BYTES = 8
+
+# Nor is the end of a time limit: the kernel kills the worker with this real-time signal, which nothing else uses.
+TIME_LIMIT_SIGNAL = 59
+
+# A template and its workers write process ids and exit statuses in this form. See ``executor/process.py``.
+NUMBER = struct.Struct("i")
 
 
 class Ready(Message, tag="ready"):
@@ -94,3 +102,16 @@ class Unlease(Message, tag="unlease"):
     """The worker has no more views of these arguments. It says so just before a job's ending."""
 
     leases: list[int]
+
+
+class Tidy(Message, tag="tidy"):
+    """The worker is idle: collect its garbage, and give freed memory back. It then says ``Tidied``."""
+
+
+class Tidied(Message, tag="tidied"):
+    leases: list[int]  # As in ``Unlease``.
+
+
+class Logged(Message, tag="logged"):
+    label: str  # Of the task that is running, or else of the last one.
+    entry: LogEntry

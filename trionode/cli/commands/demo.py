@@ -42,7 +42,7 @@ async def demo(shell: bool, secret_file: str | None, as_json: bool) -> int:
 
     They have a throwaway secret unless given one, and leave nothing behind.
     """
-    from ...settings import available_memory
+    from ...ulimits import available_memory
 
     available = available_memory()
     tell = _tell_nothing if as_json else say
@@ -69,7 +69,7 @@ async def _tell_nothing(*lines: Line) -> None:
 @contextlib.asynccontextmanager
 async def _open_nodes(memory: int, secret: str, tell: Printer) -> AsyncIterator[list["Client"]]:
     """Start the nodes, each with those before it as peers, and yield a client of each."""
-    from ...tasks.executor.process import boot_path
+    from ...tasks.executor.templates import boot_path
 
     environment = os.environ | {"TRIONODE_SECRET": secret, "PYTHONPATH": os.pathsep.join(boot_path())}
     processes: list[trio.Process] = []

@@ -3,7 +3,7 @@
 import importlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.machinery import BuiltinImporter, FrozenImporter, ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
@@ -16,7 +16,8 @@ from .layout import read_manifest
 class ActiveCode:
     """The code of the one session that this process serves. Only the main thread uses it."""
 
-    def __init__(self) -> None:
+    def __init__(self, set_working_folder: Callable[[str], None]) -> None:
+        self._set_working_folder = set_working_folder
         self._unpacked: UnpackedCode | None = None
 
     def use(self, unpacked: UnpackedCode) -> None:
@@ -25,7 +26,7 @@ class ActiveCode:
             return
         manifest = read_manifest(unpacked.path)
         if manifest.working_folder is not None:
-            os.chdir(os.path.join(unpacked.path, manifest.working_folder))
+            self._set_working_folder(os.path.join(unpacked.path, manifest.working_folder))
         if self._unpacked is None:
             folder = os.path.realpath(unpacked.path)
             _import_first_from([os.path.join(folder, root) for root in manifest.import_path])

@@ -4,7 +4,7 @@ Run ─▶ staging.py ─▶ pool.py ─▶ worker_link.py ─▶ results.py ─
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import trio
 
@@ -17,15 +17,16 @@ from ...objects.fetch import Fetcher
 from ...objects.registry import Registry
 from ...store.reading import Reading
 from ...wire.messages import ErrorReport
-from ...wire.peer_messages import Expect, Forget, JobEnding, JobRequest, Outcome, Recall, Run
+from ...wire.peer_messages import Expect, Forget, JobEnding, JobRequest, Outcome, Recall, Run, SessionEnded
 from ...wire.work import Blob
 from ..capacity import why_unable
 from ..code.folders import CodeFolders
 from .job import Job, JobStage
 from .pool import Pool
-from .process import Process
+from .process import Launcher
 from .reports import Reports
 from .results import ResultWriter
+from .sessions import SessionTable
 from .staging import ArgumentStaging
 
 
@@ -44,16 +45,17 @@ class Executor:
         fetcher: Fetcher,
         reading: Reading,
         code_folders: CodeFolders,
-        start_process: Callable[[], Process],
+        launcher: Launcher,
     ) -> None:
         self._cluster = cluster
         self._registry = registry
         self._reports = Reports(cluster)
         results = ResultWriter(background, registry, self.end_job)
-        self.pool = Pool(cluster.me.member, background, start_process, results, self._reports, self.end_job)
+        self.pool = Pool(cluster.me.member, background, launcher, results, self._reports, self.end_job)
         self._staging = ArgumentStaging(
             background, registry, fetcher, reading, code_folders, self.pool, self.end_job
         )
+        self._sessions = SessionTable(self.pool.idle.trim)
         # These four tables are by the owner's name.
         self.active: defaultdict[str, int] = defaultdict(int)  # How many of its jobs have not ended.
         self._jobs: defaultdict[str, dict[bytes, Job]] = defaultdict(dict)  # By key.
@@ -66,6 +68,7 @@ class Executor:
             Forget: self._on_forget,
             Recall: self._on_recall,
             Expect: self._on_expect,
+            SessionEnded: self._on_session_ended,
         }
 
     def count_foreign_jobs(self, peer: Peer) -> int:
@@ -90,7 +93,8 @@ class Executor:
                 raise ProtocolError("a job is malformed, or not one that this node can run")
             digest = request.spec.function
             function = functions[digest] if isinstance(digest, bytes) else None
-            job = Job(peer.name, request, function)
+            job = Job(self._sessions.find(peer, request.submitter), request, function)
+            job.session.add_user()
             jobs[job.key] = job
             self.active[peer.name] += 1
             self._staging.start(job)
@@ -127,6 +131,9 @@ class Executor:
             job.release_results()
         else:
             self._reports.add(job.owner, outcome)
+        job.session.remove_user()
+        if job.session.ended:
+            self.pool.idle.trim()
         self._job_ended.unpark_all()
 
     # An owner changes its mind.
@@ -161,6 +168,9 @@ class Executor:
         elif job.stage is not JobStage.STORING:  # That one is about to end anyway.
             self.pool.withdraw(job)
 
+    def _on_session_ended(self, peer: Peer, message: SessionEnded) -> None:
+        self._sessions.end(peer, message.submitter)
+
     # An owner comes back, or goes.
 
     def _on_expect(self, peer: Peer, message: Expect) -> None:
@@ -169,6 +179,7 @@ class Executor:
         expected = set(message.keys)
         self._functions.pop(owner, None)
         self._forget(owner, [key for key in jobs if key not in expected])
+        self._sessions.end_all(peer, but=set(message.submitters))
         abandoned = self._abandoned.get(owner, set()) & expected
         self._abandoned[owner] = abandoned
         stopped = ErrorReport.of(
@@ -190,6 +201,7 @@ class Executor:
         keys = list(self._jobs[owner])
         self._forget(owner, keys)
         del self._jobs[owner]
+        self._sessions.end_all(peer)
         self._functions.pop(owner, None)
         self._reports.discard(owner)
         abandoned_earlier = self._abandoned.pop(owner, set())

@@ -4,7 +4,7 @@ import enum
 
 import trio
 
-from ...errors import WorkerCrashedError
+from ...errors import TaskTimeoutError, WorkerCrashedError
 from ...objects.fetch import Fetch
 from ...objects.registry import RecordPins
 from ...store.copy import Contents
@@ -12,10 +12,13 @@ from ...store.draft import Draft
 from ...wire.messages import ErrorReport
 from ...wire.peer_messages import JobEnding, JobRequest, Outcome
 from ...wire.work import Blob, UnpackedCode
+from .sessions import Session
 
 
 class JobStage(enum.Enum):
-    STAGING = enum.auto()  # Its arguments are being fetched, or read back from disk.
+    STAGING = (
+        enum.auto()
+    )  # Its arguments are being fetched or read back from disk, or a worker could not start.
     QUEUED = enum.auto()  # It waits in the pool for a worker.
     IN_WORKER = enum.auto()  # It runs, or waits inside a worker. From there it may be queued again.
     STORING = enum.auto()  # It has run, and its results are going into the store.
@@ -30,17 +33,23 @@ class Job:
     """
 
     __slots__ = (
-        "arguments", "code", "drafts", "fetch", "function", "key", "lease_numbers", "outcome", "owner", "recalled",
-        "request", "result_pins", "serial", "spec", "stage", "staging_scope", "unwanted",
+        "arguments", "code", "drafts", "failed_starts", "fetch", "function", "key", "lease_numbers", "line",
+        "outcome", "owner", "recalled", "request", "result_pins", "serial", "session", "spec", "stage",
+        "staging_scope", "unwanted",
     )  # fmt: skip
 
-    def __init__(self, owner: str, request: JobRequest, function: Blob | None) -> None:
-        self.owner = owner  # The name of the node that sent it.
+    def __init__(self, session: Session, request: JobRequest, function: Blob | None) -> None:
+        self.session = session
+        self.owner = session.owner  # The name of the node that sent it.
         self.request = request
         self.spec = request.spec
         self.key = request.results[0]
         self.function = function  # None if it is large, and so among the arguments.
+        self.line = tuple(
+            [name for name, amount in self.spec.resources.items() if amount]
+        )  # See ``JobQueue``.
         self.stage = JobStage.STAGING
+        self.failed_starts = 0  # How many workers were started for it, and never became ready.
         self.recalled = False  # The owner wants it back, if it has not started.
         self.unwanted = False  # The owner no longer wants it at all.
         self.fetch: Fetch | None = None  # Pins the arguments, also once they have arrived.
@@ -57,6 +66,11 @@ class Job:
     def has_large_arguments(self) -> bool:
         return any(not isinstance(contents.data, bytes) for contents in self.arguments)
 
+    @property
+    def code_id(self) -> bytes | None:
+        index = self.spec.code
+        return None if index is None else self.request.arguments[index].descriptor.id
+
     def not_started(self) -> Outcome:
         return Outcome(self.key, JobEnding.NOT_STARTED)
 
@@ -65,6 +79,15 @@ class Job:
 
     def crashed(self, cause: str) -> Outcome:
         return Outcome(self.key, JobEnding.CRASHED, failure=ErrorReport.of(WorkerCrashedError(cause)))
+
+    def timed_out(self, node_name: str) -> Outcome:
+        seconds = self.spec.time_limit
+        assert seconds is not None
+        error = TaskTimeoutError(
+            f"task {self.spec.label} ran for longer than its time_limit of {seconds:g} s on node "
+            f"{node_name!r}, and was stopped: raise the limit, or split the task"
+        )
+        return self.failed(ErrorReport.of(error), seconds)
 
     def release_work(self) -> None:
         """Give up the arguments, which no worker may still be reading, and any result that is incomplete."""

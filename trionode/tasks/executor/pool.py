@@ -1,11 +1,11 @@
-"""A node's workers: kept alive, and given jobs first in, first out, as their resources allow.
+"""Gives jobs to workers, first in, first out, as their resources allow.
 
-A worker runs one job at a time. Jobs that their owner expects to be quick may also be *pipelined*: sent to a busy
-worker, to wait inside it. If the one ahead turns out to be slow, they are recalled and queued here again.
+A worker runs one job at a time, and only jobs with its own setting. If no such worker is idle, one is started.
+Jobs that their owner expects to be quick may also be *pipelined*: sent to a busy worker, to wait inside it. If
+the one ahead turns out to be slow, they are recalled and queued here again.
 """
 
 import logging
-from collections import deque
 from collections.abc import Callable
 
 import trio
@@ -16,104 +16,118 @@ from ...errors import ConfigError
 from ...wire.peer_messages import Member, Outcome
 from ...wire.work import Resources
 from ..capacity import ROUNDING, total_resources
+from .devices import Devices, Shares, find_devices
+from .idle_workers import IdleWorkers
 from .job import Job, JobStage
-from .process import Process
+from .job_queue import JobQueue, Line
+from .process import Launcher
 from .reports import Reports
 from .results import ResultWriter
+from .sessions import Session
+from .setting import Setting, setting_for
 from .worker_link import Worker
 
 log = logging.getLogger("trionode")
 
 _PIPELINE_JOBS = 64  # The most inside one worker. Each saves a round trip.
 _PATIENCE_S = 0.02  # Then the jobs behind a slow one are recalled, and an unwanted one's worker is killed.
-_FAILED_STARTS = 3  # In a row. Then the queued jobs fail, unless some other worker is alive.
-_STARTUP_OUTPUT_CHARACTERS = 2000
+_FAILED_STARTS = 3  # For one job. Then it fails, unless a running job may yet free what a worker needs.
+_START_AGAIN_S = 0.1  # Times the number of failed starts, up to that many.
 
 
 class Pool:
     """Owns the workers, and the queue of jobs whose arguments are ready.
 
-    The running jobs never take more resources than the node has. Each worker has a task in the node's background,
-    which replaces it when it dies. ``schedule`` never waits, so any task may call it.
+    The running jobs are never more than the node's ``workers``, and never take more resources than it has. Each
+    worker has a task in the node's background. ``schedule`` never waits, so any task may call it.
     """
 
     def __init__(
         self,
         member: Member,
         background: Background,
-        start_process: Callable[[], Process],
+        launcher: Launcher,
         results: ResultWriter,
         reports: Reports,
         end_job: Callable[[Job, Outcome], None],
     ) -> None:
-        self.workers: list[Worker] = []
-        self.queue: deque[Job] = deque()
+        self.workers: list[Worker] = []  # Oldest first. One stays here until its process is gone.
+        self.queue = JobQueue()
+        self.idle = IdleWorkers(self.workers, member.workers)
         self._node_name = member.name
         self._size = member.workers
         self._totals = total_resources(member)
+        gpu = self._totals.get("gpu")
+        self._devices = Devices(gpu, find_devices(gpu)) if gpu else None
         self._background = background
-        self._start_process = start_process
+        self._launcher = launcher
         self._results = results
         self._reports = reports
         self._end_job = end_job
-        self._start_ended = (
-            trio.lowlevel.ParkingLot()
-        )  # Woken when a worker is ready, or has failed to start.
         self._needs_watching = trio.lowlevel.ParkingLot()  # Woken when a job is pipelined or withdrawn.
-        self._failed_starts = 0  # Since a worker last became ready.
-        self._startup_output = ""  # What workers printed outside any job, which says why a start failed.
 
-    # Keeping workers alive.
+    # A worker's life.
 
     async def start(self) -> None:
-        """Returns once all the workers are ready."""
-        for _ in range(self._size):
-            self._background.keep_running(self._keep_worker)
-        if self._size:
-            self._background.keep_running(self._watch_slow_jobs)
-        while len([worker for worker in self.workers if worker.ready]) < self._size:
-            if self._failed_starts:
-                raise ConfigError(f"a worker could not start: {self._startup_output.strip()}")
-            await self._start_ended.park()
-
-    async def _keep_worker(self) -> None:
-        while True:
-            if await self._run_worker():
-                continue
-            self._failed_starts += 1
-            self._start_ended.unpark_all()
-            log.warning("a worker could not start: %s", self._startup_output[-500:])
-            if self._failed_starts >= _FAILED_STARTS and not any(worker.ready for worker in self.workers):
-                self._fail_queue()
-            await trio.sleep(min(1.0, 0.1 * self._failed_starts))
-
-    async def _run_worker(self) -> bool:
-        """Start a worker, and serve it until it dies. False if it never became ready."""
+        """Start one worker and end it, so that a node which can have none says so at once."""
+        if not self._size:
+            return
+        self._background.keep_running(self._watch_slow_jobs)
+        self._background.keep_running(self.idle.run)
+        nobody = Session(self._node_name, 0)
+        nobody.end()
         try:
-            process = self._start_process()
-        except OSError as error:
-            self._startup_output = f"{error}{ulimits.cure(error.errno)}"
-            return False
+            worker = self._make_worker(Setting(nobody, env=(), code=None, threads=1, devices=None))
         except ConfigError as error:
-            self._startup_output = str(error)
-            return False
-        worker = Worker(process, self._node_name, self._results, self._reports, self)
+            raise ConfigError(f"a worker could not start: {error}") from None
+        how_it_ended = await worker.run()
+        if not worker.was_ready:
+            raise ConfigError(f"a worker could not start: {worker.startup_output}it {how_it_ended}")
+
+    def _make_worker(self, setting: Setting) -> Worker:
+        try:
+            process = self._launcher.start(setting.env, setting.threads, setting.devices)
+        except OSError as error:
+            raise ConfigError(f"{error}{ulimits.cure(error.errno)}") from None
+        return Worker(process, setting, self._node_name, self._results, self._reports, self)
+
+    def _add_worker(self, setting: Setting) -> Worker:
+        worker = self._make_worker(setting)
         self.workers.append(worker)
+        setting.session.add_user()
+        self._background.start_soon(self._run_worker, worker)
+        self.idle.trim()
+        return worker
+
+    async def _run_worker(self, worker: Worker) -> None:
         try:
             how_it_ended = await worker.run()
         finally:
             self.workers.remove(worker)
-        if not worker.was_ready:
-            self._startup_output += f"it {how_it_ended}"
-        elif not worker.killed:
-            log.warning("a worker %s; starting another", how_it_ended)
-        return worker.was_ready
+            worker.setting.session.remove_user()
+        if worker.was_ready and not worker.killed:
+            log.warning("a worker %s", how_it_ended)
+        self.schedule()
 
-    def _fail_queue(self) -> None:
-        cause = f"node {self._node_name!r} cannot start a worker: {self._startup_output}"
-        while self.queue:
-            job = self.queue.popleft()
-            self._end_job(job, job.crashed(cause))
+    def _start_again_later(self, job: Job, cause: str) -> None:
+        """Meanwhile the job is out of the queue, so that one session's bad ``env`` holds up no other."""
+        log.warning("a worker could not start: %s", cause[-500:])
+        job.failed_starts += 1
+        self.idle.end_spare()  # They may have the processes, descriptors or memory that it lacked.
+        if job.failed_starts >= _FAILED_STARTS and not self._may_get_worker(job):
+            self._end_job(job, job.crashed(f"node {self._node_name!r} cannot start a worker: {cause}"))
+            return
+        job.stage = JobStage.STAGING
+        job.staging_scope = trio.CancelScope()
+        self._background.start_soon(self._requeue_after_pause, job, job.staging_scope)
+
+    def _may_get_worker(self, job: Job) -> bool:
+        return any(worker.ready and worker.setting.session is job.session for worker in self.workers)
+
+    async def _requeue_after_pause(self, job: Job, scope: trio.CancelScope) -> None:
+        with scope:
+            await trio.sleep(_START_AGAIN_S * min(job.failed_starts, _FAILED_STARTS))
+        self.on_unstarted([job])
 
     # Giving out jobs.
 
@@ -126,42 +140,73 @@ class Pool:
 
         A job whose resources are taken is passed over, and later jobs that need other resources go ahead of it.
         """
-        if not self.queue:
+        held_up: set[Line] = set()
+        job = self.queue.oldest(held_up)
+        if job is None:
             return
-        free = self._free_resources()
-        idle = [worker for worker in self.workers if worker.available and not worker.jobs]
-        passed_over: list[Job] = []
+        free = dict(self._totals)
+        free_places = self._size
+        for worker in self.workers:
+            if worker.busy:
+                free_places -= 1
+                # Only its first job takes any. Those behind it need the same, and take them over in turn.
+                _take_resources(worker.resources, free)
         given_jobs: dict[Worker, None] = {}
-        while self.queue:
-            job = self.queue.popleft()
-            lacking = _lacking(job, free)
-            worker = None
-            if idle and not lacking:
-                worker = idle.pop(0)
-                _take_resources(job, free)
-            elif not passed_over:  # Or a pipeline could keep taking what an older job waits for.
-                worker = self._pipeline_for(job)
-            if worker is not None:
-                worker.start(job)
-                given_jobs[worker] = None
-                continue
-            passed_over.append(job)
-            if not idle:
-                break
-            # What is left of the resources that it lacks is kept for it, or smaller jobs could starve it.
-            for resource in lacking:
-                free[resource] = 0.0
-        self.queue.extendleft(reversed(passed_over))
+        while job is not None:
+            lacking = _lacking(job, free) if free_places else []
+            shares: Shares | None = None
+            if free_places and not lacking and "gpu" in job.line:
+                shares = self._free_devices_for(job)
+                if shares is None:
+                    lacking = ["gpu"]
+            if free_places and not lacking:
+                self.queue.remove(job)
+                first_of = self._start_job(job, shares or {})
+                if first_of is not None:
+                    given_jobs[first_of] = None
+                    free_places -= 1
+                    _take_resources(job.spec.resources, free)
+            else:
+                # Not past a job that is held up, or a pipeline could keep taking what that one waits for.
+                pipeline = None if held_up else self._pipeline_for(job)
+                if pipeline is not None:
+                    self.queue.remove(job)
+                    pipeline.start(job)
+                    given_jobs[pipeline] = None
+                elif not free_places:
+                    break
+                else:
+                    held_up.add(job.line)
+                    # What is left of the resources that it lacks is kept for it, or others could starve it.
+                    for resource in lacking:
+                        free[resource] = 0.0
+            job = self.queue.oldest(held_up)
         for worker in given_jobs:
             worker.flush()
 
-    def _free_resources(self) -> Resources:
-        """Only a worker's first job takes any. Those behind it need the same, and take them over in turn."""
-        free = dict(self._totals)
-        for worker in self.workers:
-            if worker.jobs:
-                _take_resources(worker.jobs[0], free)
-        return free
+    def _start_job(self, job: Job, shares: Shares) -> Worker | None:
+        """Returns the worker that has the job now, or None if one was needed and could not start."""
+        setting = setting_for(job, tuple(shares) or None)
+        try:
+            worker = self.idle.find(setting) or self._add_worker(setting)
+        except ConfigError as error:
+            self._start_again_later(job, str(error))
+            return None
+        worker.resources = job.spec.resources
+        worker.shares = shares
+        worker.start(job)
+        return worker
+
+    def _free_devices_for(self, job: Job) -> Shares | None:
+        """None while they are taken, or while the workers that were ended to free their memory are not gone."""
+        assert self._devices is not None
+        taken = [worker.shares for worker in self.workers if worker.busy]
+        preference = self.idle.device_preference(job.session)
+        shares = self._devices.choose(job.spec.resources["gpu"], taken, preference)
+        if shares is None:
+            return None
+        whole = {name for name, share in shares.items() if share == 1}
+        return shares if self.idle.clear_devices(whole, job.session) else None
 
     def _pipeline_for(self, job: Job) -> Worker | None:
         """Of the busy workers inside which this job may wait, the one with the fewest jobs."""
@@ -171,7 +216,7 @@ class Pool:
         best = None
         fewest_jobs = _PIPELINE_JOBS
         for worker in self.workers:
-            if not (worker.available and 0 < len(worker.jobs) < fewest_jobs):
+            if not (0 < len(worker.jobs) < fewest_jobs and worker.available):
                 continue
             if worker.job_began_at > slow_before and _may_follow(job, worker.jobs[0]):
                 best = worker
@@ -213,13 +258,13 @@ class Pool:
     # ``WorkerEvents``.
 
     def on_ready(self) -> None:
-        self._failed_starts = 0
-        self._startup_output = ""
-        self._start_ended.unpark_all()
         self.schedule()
 
     def on_failed(self, job: Job, outcome: Outcome) -> None:
         self._end_job(job, outcome)
+
+    def on_failed_start(self, job: Job, cause: str) -> None:
+        self._start_again_later(job, cause)
 
     def on_unstarted(self, jobs: list[Job]) -> None:
         for job in reversed(jobs):
@@ -227,29 +272,27 @@ class Pool:
                 self._end_job(job, job.not_started())
             else:
                 job.stage = JobStage.QUEUED
-                self.queue.appendleft(job)
+                self.queue.append_first(job)
         self.schedule()
-
-    def on_startup_output(self, text: str) -> None:
-        self._startup_output = (self._startup_output + text)[-_STARTUP_OUTPUT_CHARACTERS:]
 
 
 def _lacking(job: Job, free: Resources) -> list[str]:
     needs = job.spec.resources
-    return [resource for resource, amount in needs.items() if amount and amount > free[resource] + ROUNDING]
+    return [resource for resource in job.line if needs[resource] > free[resource] + ROUNDING]
 
 
-def _take_resources(job: Job, free: Resources) -> None:
-    for resource, amount in job.spec.resources.items():
+def _take_resources(resources: Resources, free: Resources) -> None:
+    for resource, amount in resources.items():
         if amount:
             free[resource] -= amount
 
 
 def _may_follow(job: Job, running: Job) -> bool:
-    """A pipeline's jobs share one set of resources, and what they print all goes to one submitter."""
+    """A pipeline's jobs share one set of resources, and one setting."""
     return (
         running.request.may_pipeline
-        and running.owner == job.owner
-        and running.request.submitter == job.request.submitter
+        and running.session is job.session
         and running.spec.resources == job.spec.resources
+        and running.spec.env == job.spec.env
+        and running.code_id == job.code_id
     )

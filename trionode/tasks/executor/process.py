@@ -1,42 +1,27 @@
-"""A worker's operating-system process."""
+"""A worker's operating-system process, which a template forks for the node."""
 
 import codecs
 import contextlib
-import errno
-import json
 import os
 import signal
 import socket
-import subprocess
-import sys
 from collections.abc import Callable, Mapping
 from typing import Protocol
 
 import trio
 
-from ... import limits, ulimits
-from ...errors import ConfigError
+from ... import limits
+from ...concurrency import Background
+from ...linux import anonymous_bytes
 from ...net.stream import Stream
 from ...net.transports.tcp_stream import TcpStream, adopt, close_socket
 from ...store.memory.segment import Segment
-from ...wire.worker_messages import RECALL_BYTES
+from ...wire.worker_messages import NUMBER, RECALL_BYTES
 
-# The worker finds trionode wherever the node did, and then its tasks import just as the node would.
-_BOOT = (
-    "import json, sys; paths = json.loads(sys.argv[1]); sys.path[:] = paths['boot']; "
-    "from trionode.tasks.worker.main import main; sys.path[:] = paths['tasks']; main()"
-)
-_HASH_SEED = "1"  # The same everywhere, so that tasks can partition by hash() and sets iterate alike.
+Variables = tuple[tuple[str, str], ...]  # Of the environment, sorted by name.
+
+_CLOSING_S = 0.1
 _OUTPUT_BYTES = 64 * limits.KiB  # What a pipe holds, so one read empties it.
-
-
-def boot_path() -> list[str]:
-    """Where a process that we start imports from: as we do, but from the standard library first.
-
-    Otherwise a ``types.py`` or a ``random.py`` in the user's folder would take the place of Python's own.
-    """
-    library = os.path.dirname(os.__file__)
-    return [library, os.path.join(library, "lib-dynload"), *map(str, sys.path)]
 
 
 class Process(Protocol):
@@ -52,127 +37,155 @@ class Process(Protocol):
 
     async def wait_output(self) -> None: ...
 
+    def memory_bytes(self) -> int:
+        """How much of its memory is backed by no file."""
+
     def kill(self) -> None: ...
 
-    async def finish(self) -> str:
-        """Kill it if need be, wait until it is gone, and say how it ended."""
+    async def finish(self) -> int:
+        """Kill it if need be, and wait until it is gone. Returns its exit status, or minus a signal's number."""
 
 
-StartProcess = Callable[[Segment, Mapping[str, str]], Process]
+class Launcher(Protocol):
+    def start(self, env: Variables, threads: int, devices: tuple[str, ...] | None) -> Process:
+        """Raises ``OSError`` or ``ConfigError``. A later failure ends the process before it is ready."""
+
+
+MakeLauncher = Callable[[Segment, Mapping[str, str], Background], Launcher]
+
+
+class Parent(Protocol):
+    """What a worker's process needs of its template."""
+
+    def fork(self, fds: list[int], devices: tuple[str, ...] | None) -> None: ...
+
+    async def wait_ended(self) -> tuple[int, str]:
+        """Its exit status, and the last that it printed."""
+
+    def on_child_gone(self) -> None: ...
+
+
+class OutputPipe:
+    """Carries all that a process prints. The process gets ``childs_fd``, which the caller must close."""
+
+    def __init__(self) -> None:
+        self._fd, self.childs_fd = os.pipe()
+        os.set_blocking(self._fd, False)
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self.ended = False
+
+    def read(self) -> str:
+        if self.ended:
+            return ""
+        try:
+            data = os.read(self._fd, _OUTPUT_BYTES)
+        except BlockingIOError:
+            return ""
+        self.ended = not data
+        return self._decoder.decode(data)
+
+    async def wait(self) -> None:
+        if self.ended:
+            await trio.sleep_forever()
+        await trio.lowlevel.wait_readable(self._fd)
+
+    def close(self) -> None:
+        self.ended = True
+        os.close(self._fd)
 
 
 class WorkerProcess:
-    """Owns a child process, with whatever that starts, and three ways to it.
+    """Owns a process, with whatever that starts, and four ways to it. ``finish`` must be called, once.
 
     ``stream`` carries the link. Recalls have a socket of their own, since the worker does not read its link
-    while a task runs. A pipe carries all that it prints. ``finish`` must be called, once.
+    while a task runs. A pipe carries all that it prints. On the life socket, the process first writes its id.
+    When we shut that socket down, the template reaps the process and writes its exit status. Until then the
+    id cannot become another process's, so it is safe to kill.
     """
 
-    def __init__(self, segment: Segment, environment: Mapping[str, str]) -> None:
-        if os.name != "posix" or segment.fd is None:
-            raise _no_shared_memory()
+    def __init__(self, parent: Parent, devices: tuple[str, ...] | None) -> None:
         # The child's ends are closed here in any case, and ours only if it does not start.
         with contextlib.ExitStack() as childs_ends, contextlib.ExitStack() as our_ends:
-            link_socket, link_fd = _socket_pair(our_ends, childs_ends)
-            self._recall_socket, recall_fd = _socket_pair(our_ends, childs_ends)
-            self._output_fd, printing_fd = os.pipe()
-            our_ends.callback(os.close, self._output_fd)
-            childs_ends.callback(os.close, printing_fd)
-            self._popen = _spawn([link_fd, recall_fd, segment.fd], segment.size, printing_fd, environment)
+            self._link_socket, link_fd = socket_pair(our_ends, childs_ends)
+            self._recall_socket, recall_fd = socket_pair(our_ends, childs_ends)
+            self._life_socket, life_fd = socket_pair(our_ends, childs_ends)
+            self._output = OutputPipe()
+            our_ends.callback(self._output.close)
+            childs_ends.callback(os.close, self._output.childs_fd)
+            parent.fork([life_fd, link_fd, recall_fd, self._output.childs_fd], devices)
             our_ends.pop_all()
-        os.set_blocking(self._output_fd, False)
-        self.stream: Stream = TcpStream(link_socket, "127.0.0.1")
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._output_ended = False
+        self.stream: Stream = TcpStream(self._link_socket, "127.0.0.1")
+        self._parent = parent
+        self._pid: int | None = None  # None until it has been read, and 0 if the fork failed.
+        self._parent_died = False  # Before it had forked.
+        self._parents_output = ""
+        self._reaping = False
+
+    def _read_pid(self) -> int | None:
+        if self._pid is None:
+            with contextlib.suppress(BlockingIOError):
+                data = self._life_socket.recv(NUMBER.size)
+                self._parent_died = not data
+                self._pid = NUMBER.unpack(data)[0] if data else 0
+        return self._pid
 
     def recall(self, serial: int) -> None:
         with contextlib.suppress(OSError):
             self._recall_socket.send(serial.to_bytes(RECALL_BYTES))
 
     def read_output(self) -> str:
-        try:
-            data = os.read(self._output_fd, _OUTPUT_BYTES)
-        except BlockingIOError:
-            return ""
-        self._output_ended = not data
-        return self._decoder.decode(data)
+        text = self._output.read() + self._parents_output
+        self._parents_output = ""
+        return text
 
     async def wait_output(self) -> None:
-        if self._output_ended:
-            await trio.sleep_forever()
-        await trio.lowlevel.wait_readable(self._output_fd)
+        await self._output.wait()
+
+    def memory_bytes(self) -> int:
+        return anonymous_bytes(self._read_pid() or 0)
 
     def kill(self) -> None:
-        if self._popen.returncode is None:  # Once it has been reaped, its id may be another process's.
-            with contextlib.suppress(OSError):
-                os.killpg(self._popen.pid, signal.SIGKILL)
+        if self._reaping:
+            return
+        pid = self._read_pid()
+        with contextlib.suppress(OSError):
+            if pid:
+                os.killpg(pid, signal.SIGKILL)
+            else:  # It exits by itself when it finds its link closed.
+                self._link_socket.shutdown(socket.SHUT_RDWR)
 
-    async def finish(self) -> str:
+    async def finish(self) -> int:
         self.kill()
-        # These are closed first, so that there is a descriptor for the wait even at the limit of open files.
+        self._reaping = True
         close_socket(self._recall_socket)
-        os.close(self._output_fd)
+        self._output.close()
         with trio.CancelScope(shield=True):
-            await _wait_for_exit(self._popen)
-        return _describe_exit(self._popen.wait())
+            status = await self._wait_for_status()
+        close_socket(self._life_socket)
+        self._parent.on_child_gone()
+        return status
+
+    async def _wait_for_status(self) -> int:
+        if self._pid is None:  # A template's death closes the sockets that it was sent one after another.
+            with trio.move_on_after(_CLOSING_S):
+                await trio.lowlevel.wait_readable(self._life_socket)
+            self._read_pid()
+        if self._parent_died:
+            status, self._parents_output = await self._parent.wait_ended()
+            return status
+        if not self._pid:
+            return 1
+        self._life_socket.shutdown(socket.SHUT_WR)
+        await trio.lowlevel.wait_readable(self._life_socket)
+        data = self._life_socket.recv(NUMBER.size)
+        if not data:  # The template has died, and the kernel has killed its workers.
+            return -signal.SIGKILL
+        return int(NUMBER.unpack(data)[0])
 
 
-def _no_shared_memory() -> ConfigError:
-    problem = "workers need Linux's shared memory"
-    cure = ulimits.cure(errno.EFBIG)
-    if cure:
-        return ConfigError(f"{problem}{cure}, lower memory= (--memory), or start this node with no workers")
-    return ConfigError(f"{problem}: start this node with no workers")
-
-
-def _socket_pair(
-    our_ends: contextlib.ExitStack, childs_ends: contextlib.ExitStack
+def socket_pair(
+    our_ends: contextlib.ExitStack, childs_ends: contextlib.ExitStack, kind: int = socket.SOCK_STREAM
 ) -> tuple[socket.socket, int]:
-    ours, childs = socket.socketpair()
+    ours, childs = socket.socketpair(type=kind)
     childs_ends.enter_context(childs)
     return our_ends.enter_context(adopt(ours)), childs.fileno()
-
-
-def _spawn(
-    fds: list[int], segment_size: int, printing_fd: int, environment: Mapping[str, str]
-) -> subprocess.Popen[bytes]:
-    """Start the process from the event loop's own thread, which lives as long as the node.
-
-    A worker has the kernel kill it when its parent ends, since nothing else works while a task holds the GIL.
-    To the kernel, the parent is the thread that started it. That rules out ``trio.lowlevel.open_process``,
-    which starts processes from a thread that ends after a few idle seconds.
-    """
-    paths = {"boot": boot_path(), "tasks": [str(path) for path in sys.path]}
-    numbers = [*fds, segment_size, os.getpid()]  # In the order that the worker's ``main`` reads them.
-    return subprocess.Popen(
-        [sys.executable, "-P", "-c", _BOOT, json.dumps(paths), *map(str, numbers)],
-        stdin=subprocess.DEVNULL,
-        stdout=printing_fd,
-        stderr=printing_fd,
-        pass_fds=fds,
-        env={**os.environ, "PYTHONHASHSEED": _HASH_SEED, "PYTHONIOENCODING": "utf-8:replace", **environment},
-        start_new_session=True,  # Ctrl-C is for the node.
-    )
-
-
-async def _wait_for_exit(popen: subprocess.Popen[bytes]) -> None:
-    """Wait for a process that has been killed, so that ``popen.wait`` will not block."""
-    try:
-        pidfd = os.pidfd_open(popen.pid)
-    except (AttributeError, OSError):  # Some builds of Python lack it, and so do kernels before 5.3.
-        # If no thread can start either, the caller blocks for as long as the kernel takes to end the process.
-        with contextlib.suppress(RuntimeError):
-            await trio.to_thread.run_sync(popen.wait, limiter=trio.CapacityLimiter(1))
-        return
-    try:
-        await trio.lowlevel.wait_readable(pidfd)
-    finally:
-        os.close(pidfd)
-
-
-def _describe_exit(status: int) -> str:
-    if status >= 0:
-        return f"exited with status {status}"
-    number = -status
-    hint = ", perhaps for running out of memory" if number == signal.SIGKILL else ""
-    return f"was ended by signal {number} ({signal.strsignal(number)}){hint}"

@@ -5,10 +5,12 @@ from collections import defaultdict, deque
 from ... import limits
 from ...mesh.cluster import Cluster
 from ...wire.peer_messages import Finished, Outcome, Output
+from ...wire.work import LogEntry
 from ..batches import BatchSender
-from .job import Job
+from .sessions import Session
 
 _BATCH_BYTES = limits.MiB
+_LOG_BACKLOG_BYTES = 32 * limits.MiB
 _DESCRIPTOR_BYTES = 200  # About what one result's descriptor takes in a message.
 
 
@@ -42,11 +44,17 @@ class Reports:
             del self._unsent[owner]
         self._send(owner, Finished(batch))
 
-    def send_output(self, job: Job, text: str) -> None:
-        self._send(job.owner, Output(job.request.submitter, text))
+    def send_output(self, session: Session, text: str) -> None:
+        self._send(session.owner, Output(session.submitter, text))
 
-    async def wait_for_output_room(self, job: Job) -> None:
-        peer = self._cluster.peers.get(job.owner)
+    def send_log_entry(self, session: Session, entry: LogEntry) -> None:
+        """A task that logs faster than its owner reads loses records, since the link must not overflow."""
+        peer = self._cluster.peers.get(session.owner)
+        if peer is None or peer.link is None or peer.link.backlog_bytes < _LOG_BACKLOG_BYTES:
+            self._send(session.owner, Output(session.submitter, entry))
+
+    async def wait_for_output_room(self, session: Session) -> None:
+        peer = self._cluster.peers.get(session.owner)
         if peer is not None and peer.link is not None and peer.link.busy:
             await peer.link.wait_for_room()
 

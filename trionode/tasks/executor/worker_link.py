@@ -1,11 +1,13 @@
 """A node's end of one worker: hands it jobs, leases it their arguments, and hears how they end."""
 
 import math
+import signal
 from collections import deque
 from collections.abc import Awaitable
 from functools import partial
 from typing import Protocol
 
+import msgspec
 import trio
 
 from ...errors import ProtocolError
@@ -17,11 +19,13 @@ from ...wire import worker_messages
 from ...wire.messages import Dialect, ErrorReport
 from ...wire.objects import pages
 from ...wire.peer_messages import JobEnding, Outcome
-from ...wire.work import Blob, Mapped
+from ...wire.work import Blob, Mapped, Resources
 from ...wire.worker_messages import (
     SMALL_VALUES,
+    TIME_LIMIT_SIGNAL,
     Arguments,
     Execute,
+    Logged,
     Raised,
     Ready,
     Recalled,
@@ -29,16 +33,21 @@ from ...wire.worker_messages import (
     Reserved,
     Results,
     Returned,
+    Tidied,
+    Tidy,
     Unlease,
     Written,
 )
 from ..capacity import DEFINED_FUNCTIONS
+from .devices import Shares
 from .job import Job, JobStage
 from .process import Process
 from .reports import Reports
 from .results import ResultWriter
+from .setting import Setting
 
 _DIALECT = Dialect(worker_messages)
+_STARTUP_OUTPUT_CHARACTERS = 2000
 
 
 class WorkerEvents(Protocol):
@@ -52,8 +61,8 @@ class WorkerEvents(Protocol):
     def on_unstarted(self, jobs: list[Job]) -> None:
         """The worker gives these back, since it was recalled or has died."""
 
-    def on_startup_output(self, text: str) -> None:
-        """It printed this before it had any job."""
+    def on_failed_start(self, job: Job, cause: str) -> None:
+        """The worker that was started for this job died before it was ready."""
 
 
 class Worker:
@@ -65,14 +74,25 @@ class Worker:
     """
 
     def __init__(
-        self, process: Process, node_name: str, results: ResultWriter, reports: Reports, events: WorkerEvents
+        self,
+        process: Process,
+        setting: Setting,
+        node_name: str,
+        results: ResultWriter,
+        reports: Reports,
+        events: WorkerEvents,
     ) -> None:
+        self.setting = setting
         self.jobs: deque[Job] = deque()  # The first is running, and the others wait inside the process.
-        self.job_began_at = 0.0  # When the first of those began.
+        self.job_began_at = 0.0  # When the first of those began or, with none, when the last one ended.
+        # What it takes of the node while it is busy.
+        self.resources: Resources = {}
+        self.shares: Shares = {}
         self.leases: dict[int, Contents] = {}  # By the number that the process knows each by.
         self.ready = False
         self.was_ready = False  # It started properly, whatever became of it since.
-        self.killed = False  # By this node, to stop an unwanted job.
+        self.killed = False  # On purpose: it was not needed, or its job was unwanted or out of time.
+        self.startup_output = ""  # What it printed before it was ready, which says why a start failed.
         self._process = process
         self._node_name = node_name
         self._results = results
@@ -85,7 +105,7 @@ class Worker:
         self._serial = 0  # Of the last job that it was sent.
         self._next_lease_number = 1
         self._defined: set[bytes] = set()  # The keys of the functions that the process has.
-        self._output_job: Job | None = None  # What the process prints goes to this job's submitter.
+        self._is_tidy = True  # It has run no job since it was last asked to tidy.
         # These arrive ahead of the message that ends the running job.
         self._first_results: list[Written] = []
         self._unleased: list[int] = []
@@ -94,6 +114,23 @@ class Worker:
     def available(self) -> bool:
         """The answer to a recall gives back all that it has not begun, so until then it gets no more jobs."""
         return self.ready and not self._recalling
+
+    @property
+    def busy(self) -> bool:
+        """Whether it is one of the ``workers`` that the node may run at once."""
+        return bool(self.jobs) or self._recalling
+
+    @property
+    def idle(self) -> bool:
+        return self.ready and not self.jobs and not self._recalling
+
+    @property
+    def idle_s(self) -> float:
+        return trio.current_time() - self.job_began_at
+
+    def memory_bytes(self) -> int:
+        """What its end would free: its own memory, and the objects of which it has kept views."""
+        return self._process.memory_bytes() + sum(len(contents.data) for contents in self.leases.values())
 
     @property
     def runs_unwanted_job(self) -> bool:
@@ -106,20 +143,30 @@ class Worker:
                 nursery.start_soon(self._relay_output)
                 await self._link.run()
                 nursery.cancel_scope.cancel()
-            self._drain_output()
         finally:
             self.ready = False
-            how_it_ended = await self._process.finish()
+            self._drain_output()
+            status = await self._process.finish()
             # Only now: until the process was gone, it could read what it had leased.
             for job in self.jobs:
                 self._return_leases(job)
             self._close_leases(list(self.leases))
-        # If we killed it for a job that has ended since, the one that is first now is not to blame.
-        if self.jobs and (self.runs_unwanted_job or not self.killed):
-            job = self.jobs.popleft()
-            self._events.on_failed(job, job.crashed(f"its worker on node {self._node_name!r} {how_it_ended}"))
+        self._drain_output()
+        how_it_ended = _describe_exit(status)
+        if self.jobs and not self.killed:
+            self._blame_first_job(status, how_it_ended)
         self._give_back(list(self.jobs))
         return how_it_ended
+
+    def _blame_first_job(self, status: int, how_it_ended: str) -> None:
+        job = self.jobs.popleft()
+        if not self.was_ready:
+            self._events.on_failed_start(job, f"{self.startup_output}it {how_it_ended}")
+        elif status == -TIME_LIMIT_SIGNAL and job.spec.time_limit is not None:
+            self.killed = True
+            self._events.on_failed(job, job.timed_out(self._node_name))
+        else:
+            self._events.on_failed(job, job.crashed(f"its worker on node {self._node_name!r} {how_it_ended}"))
 
     # Giving it jobs, and taking them back.
 
@@ -127,12 +174,15 @@ class Worker:
         """Queue a job's messages. They are sent by ``flush``, so that many jobs share one system call."""
         if not self.jobs:
             self.job_began_at = trio.current_time()
-            self._output_job = job
-        self._serial += 1
-        job.serial = self._serial
+            self._is_tidy = False
         job.stage = JobStage.IN_WORKER
         self.jobs.append(job)
+        if self.was_ready:  # Otherwise it waits here, so that a failed start is sure not to have run it.
+            self._send(job)
 
+    def _send(self, job: Job) -> None:
+        self._serial += 1
+        job.serial = self._serial
         small, large = self._lease_arguments(job)
         for page in pages(small[:-SMALL_VALUES], SMALL_VALUES):
             self._link.send_with_next(Arguments(list(page)))
@@ -156,6 +206,11 @@ class Worker:
         if len(self.jobs) > 1 and not self._recalling:
             self._recalling = True
             self._process.recall(self._serial)
+
+    def tidy(self) -> None:
+        if not self._is_tidy:
+            self._is_tidy = True
+            self._link.send(Tidy())
 
     def kill(self) -> None:
         self.killed = True
@@ -200,8 +255,17 @@ class Worker:
     # What the process says.
 
     def _on_ready(self, message: Ready) -> None:
+        self._drain_output()
+        if self.killed:
+            return
         self.ready = True
         self.was_ready = True
+        if not self.jobs:  # It was started only to see that a worker can.
+            self.kill()
+            return
+        self.job_began_at = trio.current_time()
+        self._send(self.jobs[0])
+        self.flush()
         self._events.on_ready()
 
     def _on_reserve(self, message: Reserve) -> Awaitable[Reserved]:
@@ -241,6 +305,9 @@ class Worker:
             self._unleased = []
         return job
 
+    def _on_tidied(self, message: Tidied) -> None:
+        self._close_leases(message.leases)
+
     def _on_recalled(self, message: Recalled) -> None:
         self._recalling = False
         self._give_back([job for job in self.jobs if job.serial > message.started])
@@ -251,18 +318,22 @@ class Worker:
         text = self._process.read_output()
         if not text:
             return
-        if self._output_job is None:
-            self._events.on_startup_output(text)
+        if self.was_ready:
+            self._reports.send_output(self.setting.session, text)
         else:
-            self._reports.send_output(self._output_job, text)
+            self.startup_output = (self.startup_output + text)[-_STARTUP_OUTPUT_CHARACTERS:]
+
+    def _on_logged(self, message: Logged) -> None:
+        self._drain_output()  # What it printed first arrives first.
+        text = f"[task {message.label} on node {self._node_name!r}] {message.entry.text}"
+        self._reports.send_log_entry(self.setting.session, msgspec.structs.replace(message.entry, text=text))
 
     async def _relay_output(self) -> None:
         """While the submitter's link is busy the pipe is not read, which holds back a task that prints a lot."""
         while True:
             await self._process.wait_output()
             self._drain_output()
-            if self._output_job is not None:
-                await self._reports.wait_for_output_room(self._output_job)
+            await self._reports.wait_for_output_room(self.setting.session)
 
 
 _ROUTER = Router[Worker](
@@ -274,8 +345,18 @@ _ROUTER = Router[Worker](
         Returned: Worker._on_returned,
         Raised: Worker._on_raised,
         Recalled: Worker._on_recalled,
+        Tidied: Worker._on_tidied,
+        Logged: Worker._on_logged,
     }
 )
+
+
+def _describe_exit(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    number = -status
+    hint = ", perhaps for running out of memory" if number == signal.SIGKILL else ""
+    return f"was ended by signal {number} ({signal.strsignal(number)}){hint}"
 
 
 def _function_key(job: Job) -> bytes:

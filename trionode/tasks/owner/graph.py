@@ -70,6 +70,9 @@ class Graph:
         """Those that have not ended, oldest first."""
         return list(self._unended.get(submitter, ()))
 
+    def has_tasks_of(self, submitter: int) -> bool:
+        return submitter in self._unended
+
     def close(self) -> None:
         """Undo the cycles of the tasks that are left."""
         for task in chain(self.lineage.tasks, *self._unended.values()):

@@ -34,10 +34,10 @@ class Outbox:
         self._unsent_forgets: defaultdict[str, list[bytes]] = defaultdict(list)
         self._batches = BatchSender(cluster, self._unsent, self._send_batch)
 
-    def restart(self, name: str, keys: list[bytes]) -> None:
+    def restart(self, name: str, keys: list[bytes], submitters: list[int]) -> None:
         """Anything may have been lost with the last link, so say which jobs we still wait for."""
         self.forget_node(name)  # It will say which jobs it does not have, and they are placed anew.
-        self._cluster.find(name).send(Expect(keys))
+        self._cluster.find(name).send(Expect(keys, submitters))
 
     def forget_node(self, name: str) -> None:
         self._defined.pop(name, None)

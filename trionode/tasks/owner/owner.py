@@ -17,12 +17,14 @@ from ...objects.holds import Holds
 from ...objects.registry import Registry, adding
 from ...wire.messages import ErrorReport
 from ...wire.peer_messages import Finished, JobRequest, Outcome, Output, Recall
+from ...wire.work import LogEntry
 from .graph import Graph
 from .lineage_keeper import LineageKeeper
 from .node_tracker import NodeTracker
 from .outbox import Outbox
 from .outcomes import Outcomes
 from .placement import REVIEW_S, Placement
+from .sessions import SessionTracker
 from .task import Task, TaskState
 from .worker_node import WorkerNode
 
@@ -44,10 +46,11 @@ class Owner:
         holds: Holds,
         fetcher: Fetcher,
         count_foreign_jobs: Callable[[Peer], int],
-        print_output: Callable[[int, str], None],
+        print_output: Callable[[int, str | LogEntry], None],
     ) -> None:
         self.graph = Graph(registry, self._on_ready, self._on_end)
         self.lineage_keeper = LineageKeeper(cluster, registry, self.graph)
+        self.sessions = SessionTracker(cluster, self.graph)
         self.room = trio.lowlevel.ParkingLot()  # Submitters wait here while too many tasks have not ended.
         self._cluster = cluster
         self._registry = registry
@@ -92,7 +95,7 @@ class Owner:
     def on_linked(self, peer: Peer) -> None:
         node = self._nodes.update(peer)
         if node is not None:
-            self._outbox.restart(peer.name, list(node.jobs))
+            self._outbox.restart(peer.name, list(node.jobs), self.sessions.known_to(peer.name))
 
     def on_peer_changed(self, peer: Peer) -> None:
         self._nodes.update(peer)
@@ -103,6 +106,7 @@ class Owner:
 
     def on_forgotten(self, peer: Peer) -> None:
         self._outbox.forget_node(peer.name)
+        self.sessions.forget_node(peer.name)
 
     def _on_node_lost(self, node: WorkerNode, peer: Peer) -> None:
         # Newest first, since each goes to the front of its queue.
@@ -114,6 +118,7 @@ class Owner:
     def tick(self) -> None:
         self.lineage_keeper.tick()
         self._outbox.send_forgets()
+        self.sessions.announce_ends()
 
     async def run(self) -> None:
         while True:
@@ -207,6 +212,7 @@ class Owner:
         may_pipeline = task.retries > 0 and self._placement.is_quick(task)
         arguments = list(map(self._registry.locate, records))
         job = JobRequest(ids, task.spec, arguments, task.submitter, may_pipeline)
+        self.sessions.on_job_sent(task.submitter, node.name)
         self._outbox.add(node.name, job, task.function)
 
     def _on_too_large(self, name: str, job: JobRequest, error: LimitError) -> None:
@@ -243,4 +249,4 @@ class Owner:
         return self._outbox.count_unsent_forgets(peer.name) >= _UNSENT_FORGETS
 
     def _on_output(self, peer: Peer, message: Output) -> None:
-        self._print_output(message.submitter, message.text)
+        self._print_output(message.submitter, message.output)

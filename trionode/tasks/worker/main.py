@@ -1,28 +1,26 @@
-"""A worker process: takes jobs from its node, one at a time. It imports no more than it needs to start."""
+"""A worker process: takes jobs from its node, one at a time. It is forked by ``template.py``."""
 
 import contextlib
-import ctypes
 import errno
-import gc
 import os
-import signal
 import socket
 import sys
 import threading
 from collections import deque
 from typing import NoReturn
 
-from ... import ulimits, values
+from ... import ulimits
 from ...store.memory.segment import Segment
 from ...wire import frames, worker_messages
 from ...wire.messages import ONE_WAY, Dialect, ErrorReport, Message, encode
 from ...wire.objects import pages
-from ...wire.work import Blob
+from ...wire.work import Blob, LogEntry
 from ...wire.worker_messages import (
     RECALL_BYTES,
     SMALL_VALUES,
     Arguments,
     Execute,
+    Logged,
     Raised,
     Ready,
     Recalled,
@@ -30,29 +28,46 @@ from ...wire.worker_messages import (
     Reserved,
     Results,
     Returned,
+    Tidied,
+    Tidy,
     Unlease,
 )
+from .garbage import Garbage
+from .logs import LogForwarder
 from .runner import Runner
 
-_PR_SET_PDEATHSIG = 1
 _RESERVE_CALL = 1  # A worker has at most one question open, so they can all have this number.
 
 
 class _NodeLink:
     """The worker's end of its link, on a blocking socket. Only the main thread reads it.
 
-    Whoever sends must hold ``lock``, since the thread that answers recalls sends too.
+    Whoever sends must hold ``lock``, since the thread that answers recalls sends too, and any thread may log.
     """
 
     def __init__(self, sock: socket.socket) -> None:
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()  # A finalizer or a signal handler may log while its thread has this.
         self._socket = sock
         self._dialect = Dialect(worker_messages)
         self._parser = frames.FrameParser()
+        self._unsent: deque[bytes] = deque()
+        self._sending = False
         self._postponed: deque[Message] = deque()  # Jobs that came while it waited for an answer.
 
     def send(self, *messages: Message, call: int = ONE_WAY) -> None:
-        self._socket.sendall(b"".join([encode(call, message) for message in messages]))
+        self._unsent.append(b"".join([encode(call, message) for message in messages]))
+        if self._sending:  # This call has interrupted another, and must not cut into its message.
+            return
+        self._sending = True
+        try:
+            while self._unsent:
+                self._socket.sendall(self._unsent.popleft())
+        finally:
+            self._sending = False
+
+    def send_log_entry(self, label: str, entry: LogEntry) -> None:
+        with self.lock:
+            self.send(Logged(label, entry))
 
     def receive(self) -> Message:
         if self._postponed:
@@ -93,6 +108,8 @@ class _JobLoop:
         self._link = link
         self._recall_socket = recall_socket
         self._runner = Runner(segment, link.reserve)
+        self._logs = LogForwarder(link.send_log_entry)
+        self._garbage = Garbage()
         self._pid = os.getpid()
         self._last_started = 0
         self._last_recalled = 0
@@ -110,6 +127,7 @@ class _JobLoop:
         while True:
             # No variable here, so that an idle worker keeps neither the last job's arguments nor its results.
             self._run_job(self._receive_job())
+            self._garbage.collect_if_grown()
 
     def _receive_job(self) -> Execute:
         first_arguments: list[Blob | None] = []
@@ -118,8 +136,17 @@ class _JobLoop:
             if isinstance(message, Execute):
                 message.small = first_arguments + message.small
                 return message
-            assert isinstance(message, Arguments)
-            first_arguments += message.small
+            if isinstance(message, Tidy):
+                self._tidy()
+            else:
+                assert isinstance(message, Arguments)
+                first_arguments += message.small
+
+    def _tidy(self) -> None:
+        self._garbage.collect()
+        leases = self._runner.take_unleased()
+        with self._link.lock:
+            self._link.send(Tidied(leases))
 
     def _run_job(self, job: Execute) -> None:
         self._runner.define(job)  # Even if it is skipped: the node will not send its function again.
@@ -127,6 +154,7 @@ class _JobLoop:
             if job.serial <= self._last_recalled:
                 return
             self._last_started = job.serial
+        self._logs.begin_task(job.spec)
         ending = self._runner.run(job)
         for stream in sys.stdout, sys.stderr:
             with contextlib.suppress(Exception):  # The task may have closed or replaced it.
@@ -166,13 +194,7 @@ def _close_in_children(sockets: list[socket.socket]) -> None:
     os.register_at_fork(after_in_child=close)
 
 
-def main() -> None:
-    link_fd, recall_fd, segment_fd, segment_size, node_pid = map(int, sys.argv[2:])
-    del sys.argv[1:]
-    # The kernel kills this process when the node ends, even while a task holds the GIL.
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != node_pid:  # The node ended before that took effect.
-        return
+def serve(link_fd: int, recall_fd: int, segment_fd: int, segment_size: int) -> None:
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")  # When memory runs out, the kernel takes a worker and not the node.
     for fd in link_fd, recall_fd, segment_fd:
@@ -180,9 +202,6 @@ def main() -> None:
     link_socket = socket.socket(fileno=link_fd)
     recall_socket = socket.socket(fileno=recall_fd)
     _close_in_children([link_socket, recall_socket])
-    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # Even if the node was started ignoring it.
-    values.prefer_by_value()
     try:
         segment = Segment(segment_size, segment_fd, "")
     except OSError as error:
@@ -192,5 +211,4 @@ def main() -> None:
         threading.Thread(target=loop.answer_recalls, name="trionode recalls", daemon=True).start()
     except RuntimeError:
         _give_up(f"it cannot start a thread{ulimits.cure(errno.EAGAIN)}")
-    gc.freeze()  # A collection after a job then skips all that has been imported so far.
     loop.run()

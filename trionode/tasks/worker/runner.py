@@ -20,8 +20,10 @@ from ...wire.messages import ErrorReport
 from ...wire.work import Blob, Mapped
 from ...wire.worker_messages import Execute, Raised, Reserve, Reserved, Returned, Written
 from ..code.activation import ActiveCode
+from . import time_limit
 from .coroutines import run_coroutine, run_generator
 from .task_errors import describe
+from .working_folder import WorkingFolder
 
 _WRITE_BLOCKS = 8  # A result that goes to a file is written this many at a time.
 
@@ -43,7 +45,8 @@ class Runner:
     def __init__(self, segment: Segment, reserve: Callable[[Reserve], Reserved]) -> None:
         self._segment = segment
         self._reserve = reserve
-        self._code = ActiveCode()
+        self._working_folder = WorkingFolder()
+        self._code = ActiveCode(self._working_folder.move_to)
         self._unleased: deque[int] = deque()  # The numbers of the leases that have ended. Any thread adds.
         self._new_leases = 0  # How many the latest job came with.
         self._definitions: dict[bytes, Blob] = {}  # Small functions as they were sent, by key.
@@ -68,6 +71,7 @@ class Runner:
                 args = args[1:]
             stage = _CALLING
             began = time.perf_counter()  # Loading does not count towards how long a function takes.
+            time_limit.start(spec.time_limit)
             value = function(*args, **kwargs)
             del args, kwargs
             if type(value) is CoroutineType:
@@ -76,12 +80,14 @@ class Runner:
             if spec.returns is not None:
                 stage = _SPLITTING
                 results = _split(value, spec.returns)
+            time_limit.stop(spec.time_limit)
             stage = _ENCODING
             encoded = [values.encode(result) for result in results]
             stage = _STORING
             written = [self._write(index, payload) for index, payload in enumerate(encoded)]
             return Returned(time.perf_counter() - began, written)
         except BaseException as error:
+            time_limit.stop(spec.time_limit)
             if stage == _STORING and isinstance(error, TrionodeError):
                 failure = ErrorReport.of(error)  # Such as a full store, which is not the task's own fault.
             else:
@@ -89,6 +95,8 @@ class Runner:
             # A generator's own code runs while its value is split.
             retryable = stage in (_CALLING, _SPLITTING) and isinstance(error, retry_on)
             return Raised(time.perf_counter() - began, failure.error, failure.text, failure.cause, retryable)
+        finally:
+            self._working_folder.restore()
 
     def _load(self, job: Execute) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         spec = job.spec
