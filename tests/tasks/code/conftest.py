@@ -2,6 +2,14 @@ import sys
 
 import pytest
 
+import trionode
+from tests.support import SECRET
+
+
+@pytest.fixture
+def connect(farm):
+    return lambda **options: trionode.connect(farm.address, secret=SECRET, **options)
+
 
 @pytest.fixture(autouse=True)
 def own_imports(tmp_path, monkeypatch):
