@@ -68,6 +68,14 @@ class _Readers:
         self.extent = extent
 
 
+class Droppable(Struct, gc=False, eq=False):
+    """Stands for a copy in eviction's second order of use, since the copy's own links are taken."""
+
+    copy: "Copy"
+    older: "Droppable | None" = None
+    newer: "Droppable | None" = None
+
+
 class Copy(Struct, gc=False, eq=False):
     """One object's bytes on this node: in memory, on disk, or both. Only the event loop changes it.
 
@@ -87,6 +95,7 @@ class Copy(Struct, gc=False, eq=False):
     # Its neighbours in the order of use, while it is in memory.
     older: "Copy | None" = None
     newer: "Copy | None" = None
+    droppable: "Droppable | None" = None  # Its place in a second order, while it could leave memory for free.
     # Only large objects have the rest.
     sums: "array[int] | None" = None  # The checksum of each block.
     extent: Extent | None = None

@@ -4,26 +4,15 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
-from msgspec import Struct
-
 from .. import limits
-from .copy import Copy
-from .id_table import IdTable
+from .copy import Copy, Droppable
 
 _BATCH_ITEMS = 4096  # At most this many copies are chosen at once, so that the event loop gets a turn.
 # Once the disk has had no room for this many copies, the search looks only at those that need none.
 _MOST_MISSES = 32
 
 
-class _Entry(Struct, gc=False, eq=False):
-    """Stands for a copy in a second order of use, since a copy's own links are taken."""
-
-    copy: Copy
-    older: "_Entry | None" = None
-    newer: "_Entry | None" = None
-
-
-Linked = TypeVar("Linked", Copy, _Entry)
+Linked = TypeVar("Linked", Copy, Droppable)
 
 
 class Recency(Generic[Linked]):
@@ -79,9 +68,7 @@ class Eviction:
     def __init__(self, is_needed: Callable[[bytes], bool]) -> None:
         self._cached_on_disk: OrderedDict[bytes, Copy] = OrderedDict()  # The least recently used is first.
         self._in_memory = Recency[Copy]()
-        self._droppable = Recency[_Entry]()
-        self._entries = IdTable[_Entry]()  # These are the items of ``_droppable``, by id.
-        self._entry_count = 0  # While it is 0, puts and gets skip the table.
+        self._droppable = Recency[Droppable]()
         self._is_needed = is_needed
 
     def add(self, copy: Copy) -> None:
@@ -91,8 +78,7 @@ class Eviction:
 
     def discard(self, copy: Copy) -> None:
         self._in_memory.discard(copy)
-        if self._entry_count:
-            self._discard_entry(copy)
+        self._discard_droppable(copy)
 
     def add_on_disk(self, copy: Copy) -> None:
         """Call this when a copy has been saved. If it is only cached, it may be evicted from the disk."""
@@ -107,28 +93,23 @@ class Eviction:
         saved = copy.in_disk_budget or copy.file is not None
         droppable = copy.in_memory and (saved or not copy.kept)
         if not droppable:
-            self._discard_entry(copy)
-        elif copy.descriptor.id not in self._entries:
-            entry = _Entry(copy)
-            self._entries[copy.descriptor.id] = entry
-            self._droppable.add(entry)
-            self._entry_count += 1
+            self._discard_droppable(copy)
+        elif copy.droppable is None:
+            copy.droppable = Droppable(copy)
+            self._droppable.add(copy.droppable)
 
-    def _discard_entry(self, copy: Copy) -> None:
-        entry = self._entries.get(copy.descriptor.id)
-        if entry is not None and entry.copy is copy:
-            self._entries.pop(copy.descriptor.id)
-            self._droppable.discard(entry)
-            self._entry_count -= 1
+    def _discard_droppable(self, copy: Copy) -> None:
+        if copy.droppable is not None:
+            self._droppable.discard(copy.droppable)
+            copy.droppable = None  # The garbage collector would not undo this cycle.
 
     def touch(self, copy: Copy) -> None:
         if copy.newer is not None:  # It is in memory, and is not the newest there already.
             self._in_memory.discard(copy)
             self._in_memory.add(copy)
-            entry = self._entries.get(copy.descriptor.id) if self._entry_count else None
-            if entry is not None:
-                self._droppable.discard(entry)
-                self._droppable.add(entry)
+            if copy.droppable is not None:
+                self._droppable.discard(copy.droppable)
+                self._droppable.add(copy.droppable)
         if copy.descriptor.id in self._cached_on_disk:
             self._cached_on_disk.move_to_end(copy.descriptor.id)
 
