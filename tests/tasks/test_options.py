@@ -160,3 +160,13 @@ async def test_an_error_points_to_copy_if_that_may_cure_it(farm_client, function
     with pytest.raises(TaskError) as caught:
         await farm_client.get(await farm_client.submit(function, ones(8), copy=copy))
     assert ("copy=True" in str(caught.value)) == points_to_copy
+
+
+@pytest.mark.parametrize(("retry_on", "runs"), [((), 1), (TimeoutError, 1), (TaskTimeoutError, 2)])
+async def test_a_task_past_its_time_limit_is_retried_only_if_asked(driver, gate, retry_on, runs, caplog):
+    with caplog.at_level(logging.INFO, "trionode"):
+        ref = await driver.submit(held, gate, time_limit=0.05, retries=1, retry_on=retry_on, name="stuck")
+        with pytest.raises(TaskTimeoutError, match="task 'stuck'"):
+            await driver.get(ref)
+    # The gate cannot count them: on a slow machine, an attempt may be stopped before it gets there.
+    assert 1 + caplog.text.count("running it again") == runs

@@ -183,3 +183,15 @@ def test_a_node_that_joins_gets_the_queued_tasks_that_fit_it():
     assert bench.assign() == [tasks[2]]
     bench.placement.remove_node(large)
     assert set(bench.placement.take_unplaceable()) == {tasks[0], tasks[1], tasks[3]}
+
+
+def test_only_a_task_that_may_be_placed_sooner_than_those_queued_calls_for_a_dispatch():
+    bench = Bench(gpu="a", a=1)
+    for _ in range(3):
+        bench.add()
+    assert bench.placement.has_news
+    bench.assign()
+    bench.add(cpu=0.5)
+    assert not bench.placement.has_news
+    bench.add(gpu=1.0)
+    assert bench.placement.has_news

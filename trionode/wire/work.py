@@ -48,7 +48,7 @@ class LogEntry(Fields, frozen=True):
     details: dict[str, str | int | float | bool | None]  # Its other attributes, such as ``lineno``.
 
 
-class Spec(Fields, frozen=True):
+class Spec(Fields, frozen=True, omit_defaults=True):
     """What to run. A large function or call is stored as an object, and is then an index into the arguments."""
 
     label: str

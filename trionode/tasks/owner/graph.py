@@ -131,7 +131,8 @@ class Graph:
         task.state = TaskState.WAITING
         self._unended.setdefault(task.submitter, {})[task] = None
         self.pending += 1
-        task.awaited = tuple([input for input in task.inputs if isinstance(input, Result)])
+        if task.inputs:
+            task.awaited = tuple([input for input in task.inputs if isinstance(input, Result)])
         for result in task.awaited:
             self.ref(result)
 

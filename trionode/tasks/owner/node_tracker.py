@@ -79,8 +79,10 @@ class NodeTracker:
             raise self.unschedulable(task)
 
     def _has_node_for(self, task: Task) -> bool:
-        nodes = self._placement.eligible(task)
-        return any(node.usable or not self._cluster.find(node.name).down for node in nodes)
+        for node in self._placement.eligible(task):  # noqa: SIM110 - every submit would pay for a generator
+            if node.usable or not self._cluster.find(node.name).down:
+                return True
+        return False
 
     def unschedulable(self, task: Task) -> UnschedulableError:
         problem = f"no node can run task {task.spec.label}"

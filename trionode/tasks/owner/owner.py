@@ -76,9 +76,9 @@ class Owner:
         """Returns the ids of its results, with one ref to each. Raises if no node could run it."""
         self._nodes.check(task)
         ids = self.graph.add(task)
-        self.dispatch(
-            ahead=False
-        )  # A busy node gets it with the next batch, and not in a message of its own.
+        if self._placement.has_news:
+            # A busy node gets it with the next batch, and not in a message of its own.
+            self.dispatch(ahead=False)
         return ids
 
     def cancel(self, tasks: Sequence[Task]) -> None:
@@ -150,9 +150,11 @@ class Owner:
     # Sending.
 
     def _on_ready(self, task: Task) -> None:
-        self._count_argument_bytes(task)
+        if task.inputs:
+            self._count_argument_bytes(task)
         self._placement.enqueue(task)
-        self._task_ready.unpark_all()
+        if self._task_ready:
+            self._task_ready.unpark_all()
 
     def _count_argument_bytes(self, task: Task) -> None:
         """Note how many bytes of its arguments each node has."""
@@ -181,17 +183,18 @@ class Owner:
         """Send the ready tasks that some node can take now. With ``ahead``, busy nodes are given batches."""
         now = trio.current_time()
         for task, node in self._placement.assignments(now, ahead=ahead):
-            self._lose_unreachable_inputs(task)
-            if all(result.record is not None for result in task.awaited):
+            if not task.awaited or self._has_reachable_inputs(task):
                 self._start_job(task, node, now)
             else:
                 self.graph.await_inputs(task)
         self._outbox.send_jobs()
 
-    def _lose_unreachable_inputs(self, task: Task) -> None:
+    def _has_reachable_inputs(self, task: Task) -> bool:
+        """Those that cannot be fetched are given up as lost, to be made again."""
         for result in task.awaited:
             if result.record is not None and not self._fetcher.is_reachable(result.record):
                 self.graph.lose(result, result.record)
+        return all(result.record is not None for result in task.awaited)
 
     def _start_job(self, task: Task, node: WorkerNode, now: float) -> None:
         task.attempt += 1
@@ -224,7 +227,8 @@ class Owner:
     def _on_end(self, task: Task) -> None:
         if task.state is TaskState.RUNNING:
             self._close_job(task)
-        self.room.unpark()
+        if self.room:
+            self.room.unpark()
 
     def _close_job(self, task: Task) -> None:
         """The caller must at once give the task another state."""

@@ -44,6 +44,8 @@ class Placement:
 
     def __init__(self, name: str) -> None:
         self.nodes: dict[str, WorkerNode] = {}
+        # Since the last ``assignments``, a task has been queued that does not just wait behind one like it.
+        self.has_news = False
         self._name = name  # Of the owner's own node.
         self._queues: dict[_QueueKey, deque[Task]] = {}
         self._eligible: dict[_Needs, list[WorkerNode]] = {}
@@ -69,7 +71,9 @@ class Placement:
 
     def eligible(self, task: Task) -> list[WorkerNode]:
         """The nodes that could run this task, whether or not they are usable now."""
-        needs = self._needs(task)
+        return self._eligible_for(self._needs(task), task)
+
+    def _eligible_for(self, needs: _Needs, task: Task) -> list[WorkerNode]:
         nodes = self._eligible.get(needs)
         if nodes is None:
             if len(self._eligible) > _REMEMBERED:
@@ -127,7 +131,15 @@ class Placement:
     # The queues.
 
     def enqueue(self, task: Task) -> None:
-        queue = self._queues.setdefault((self._needs(task), self._home(task)), deque())
+        home = self._home(task)
+        key = (self._needs(task), home)
+        queue = self._queues.get(key)
+        if queue is None:
+            queue = self._queues[key] = deque()
+        if (
+            not queue or task.attempt or home is not None
+        ):  # The longer a home's queue, the more tasks leave it.
+            self.has_news = True
         if task.attempt:  # It has waited its turn once already.
             queue.appendleft(task)
         else:
@@ -155,20 +167,23 @@ class Placement:
 
     def assignments(self, now: float, *, ahead: bool) -> Iterator[tuple[Task, WorkerNode]]:
         """The caller must ``start`` each, or put it back. With ``ahead``, busy nodes are given batches."""
+        self.has_news = False
+        if not self._queues:
+            return
         # Every node is given the tasks whose home it is before any takes another's.
         yield from self._assign(now, ahead=ahead, may_leave_home=False)
-        if any(home is not None for _, home in self._queues):
+        if self._queues and any(home is not None for _, home in self._queues):
             yield from self._assign(now, ahead=ahead, may_leave_home=True)
 
     def _assign(self, now: float, *, ahead: bool, may_leave_home: bool) -> Iterator[tuple[Task, WorkerNode]]:
         for key, queue in sorted(self._queues.items(), key=_first_serial):
-            _, home = key
+            needs, home = key
             while queue:
                 task = queue[0]
                 if task.state is not TaskState.READY:
                     queue.popleft()
                     continue
-                node = self._choose(task, home, len(queue), now, ahead)
+                node = self._choose(task, self._eligible_for(needs, task), home, len(queue), now, ahead)
                 if node is None:
                     break
                 if home is not None and node.name != home and not may_leave_home:
@@ -181,14 +196,13 @@ class Placement:
     # The choice.
 
     def _choose(
-        self, task: Task, home: str | None, queued: int, now: float, ahead: bool
+        self, task: Task, nodes: list[WorkerNode], home: str | None, queued: int, now: float, ahead: bool
     ) -> WorkerNode | None:
-        """Of the nodes that can be sent another job, the one where this task would start soonest.
+        """Of the ``nodes`` that can be sent another job, the one where this task would start soonest.
 
         None if there is no such node, or if the task does better to wait for its home. ``queued`` is the length
         of its queue.
         """
-        nodes = self.eligible(task)
         estimate_s = self._estimates.get(_function_label(task), QUICK_S)
         batch_rounds = _batch_rounds(task, estimate_s) if ahead else 0
         has_no_choice = ahead and len(nodes) == 1

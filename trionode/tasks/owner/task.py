@@ -83,6 +83,8 @@ class Task(Struct, gc=False, eq=False):
 
     def input_records(self) -> list[Record]:
         """Its arguments, less any that have been lost since it became ready."""
+        if not self.inputs:
+            return []
         records = [input.record if isinstance(input, Result) else input for input in self.inputs]
         return [record for record in records if record is not None]
 

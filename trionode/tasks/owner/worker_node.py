@@ -35,8 +35,9 @@ class WorkerNode:
     def _commit(self, task: Task, sign: int) -> None:
         for resource, amount in task.spec.resources.items():
             if amount:
-                # Rounded, or the errors of adding and taking away fractions would build up.
-                self._committed[resource] = round(self._committed[resource] + sign * amount, 9)
+                committed = self._committed[resource] + sign * amount
+                # Rounded, or the errors of adding and taking away fractions would build up. That is slow.
+                self._committed[resource] = committed if committed.is_integer() else round(committed, 9)
 
     def own_rounds(self, task: Task) -> float:
         """How many rounds of our jobs are ahead of this task, in workers or in a resource that it needs."""

@@ -134,6 +134,8 @@ class Runner:
         return self._functions[key]
 
     def _open_large(self, large: list[Mapped]) -> list[Contents]:
+        if not large:
+            return []
         self._new_leases += len(large)
         unopened = iter(large)
         try:
