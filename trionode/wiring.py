@@ -169,7 +169,7 @@ class Parts:
 
     def _make_tasks(self, worker_environment: Mapping[str, str], world: World) -> None:
         launcher = world.make_launcher(self.store.arena.segment, worker_environment, self.background)
-        self.code_folders = CodeFolders(self.background, world.run_thread)
+        self.code_folders = CodeFolders(self.cluster.name, self.background, world.run_thread)
         self.executor = Executor(
             self.cluster,
             self.background,

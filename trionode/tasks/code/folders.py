@@ -6,14 +6,18 @@ from pathlib import Path
 
 import trio
 
+from ... import ulimits
 from ...concurrency import Background
-from ...errors import ConfigError
+from ...errors import StoreFullError
 from ...store.copy import Contents, RunThread
 from ...store.disk import temporary
-from ...store.disk.calls import cannot_write
 from ...store.disk.folder_lock import FolderLock
 from ...values.paths import listing
 from ...wire.work import UnpackedCode
+from ..executor.job import Job
+from ..executor.sessions import Session
+
+_Key = tuple[Session, bytes | None]  # With the id of the object that the folder is unpacked from.
 
 # An empty file, which is written first and never read. A cleaner that goes by age takes no file sooner.
 _CANARY = "canary"
@@ -23,7 +27,7 @@ class CodeFolder:
     """One session's code on disk. No other session shares it, since a task may write there.
 
     Its lock makes systemd-tmpfiles spare it, and tells other nodes that it is no leftover. What another
-    cleaner takes is put back before the next job. The blocking methods run in a thread, under ``busy``.
+    cleaner takes is put back before the next job. ``unpack`` runs under ``busy``, and ``remove`` after its last job.
     """
 
     def __init__(self) -> None:
@@ -71,33 +75,44 @@ class CodeFolder:
 
 
 class CodeFolders:
-    """Owns the folders, by the id of the object that each was unpacked from. Every session stores its own."""
+    """Owns the folders. Each goes when its session has ended here and its workers are gone, or with the node."""
 
-    def __init__(self, background: Background, run_thread: RunThread) -> None:
+    def __init__(self, node_name: str, background: Background, run_thread: RunThread) -> None:
+        self._node_name = node_name
         self._background = background
         self._run_thread = run_thread
-        self._folders: dict[bytes, CodeFolder] = {}
+        self._folders: dict[_Key, CodeFolder] = {}
 
-    def find(self, id: bytes) -> UnpackedCode | None:
-        """None if it needs ``unpack``."""
-        folder = self._folders.get(id)
+    def find(self, job: Job) -> UnpackedCode | None:
+        """None if the job's code needs ``unpack``."""
+        folder = self._folders.get((job.session, job.code_id))
         return None if folder is None else folder.if_whole()
 
-    async def unpack(self, id: bytes, code: Contents) -> UnpackedCode:
-        if code.kind != "folder":
-            raise ConfigError("a task's code is not a folder")
-        folder = self._folders.setdefault(id, CodeFolder())
+    async def unpack(self, job: Job, code: Contents) -> UnpackedCode:
+        key = (job.session, job.code_id)
+        folder = self._folders.get(key)
+        if folder is None:
+            folder = CodeFolder()
+            self._folders[key] = folder
+            job.session.cleanup.callback(self._background.start_soon, self._remove, key)
         async with folder.busy:
             try:
                 return folder.if_whole() or await self._run_thread(folder.unpack, code)
             except OSError as error:
-                raise cannot_write(error) from None
+                cure = ulimits.cure(error.errno) or ": make room there, or give that node another $TMPDIR"
+                raise StoreFullError(
+                    f"node {self._node_name!r} cannot unpack code= in its temporary folder "
+                    f"({error.strerror}){cure}"
+                ) from None
+
+    async def _remove(self, key: _Key) -> None:
+        await self._run_thread(self._folders[key].remove)
+        del self._folders[key]  # Only now, so that ``close`` still finds it if this was cancelled.
 
     async def close(self) -> None:
-        """The node's workers and tasks have ended."""
-        while self._folders:
-            _, folder = self._folders.popitem()
-            await self._run_thread(folder.remove)
+        """Call this once the node's workers and tasks have ended."""
+        for key in list(self._folders):
+            await self._remove(key)
 
 
 def _write_missing(root: bytes, code: Contents) -> None:

@@ -46,9 +46,9 @@ class ArgumentStaging:
         """A job whose arguments are in memory is queued at once, and the caller must then schedule the pool."""
         arguments = job.request.arguments
         if job.spec.code is not None:
-            job.code = self._code_folders.find(arguments[-1].descriptor.id)
+            job.code = self._code_folders.find(job)
             if job.code is not None:
-                arguments = arguments[:-1]
+                arguments = arguments[:-1]  # It is on disk, so the object is not needed.
         try:
             is_ready = not arguments or self._open_nowait(job, arguments)
         except Exception as error:
@@ -86,9 +86,7 @@ class ArgumentStaging:
                 job.arguments = await self._reading.open_all(job.fetch.ids)
                 if _lacks_code(job):
                     with job.arguments.pop() as code:
-                        job.code = await self._code_folders.unpack(
-                            job.request.arguments[-1].descriptor.id, code
-                        )
+                        job.code = await self._code_folders.unpack(job, code)
         except (ObjectLostError, PeerUnreachableError, CorruptObjectError) as error:
             failure = ErrorReport.of(error)
             missing = error._about or None
