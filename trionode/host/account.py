@@ -37,6 +37,7 @@ class Account:
         self.print_output = print_output
         self.refs = IdTable[int]()  # how many it has to each object or result
         self.handles: dict[int, object] = {}
+        self.env: dict[str, str] | None = None  # its ``env=``, which all its tasks share
         self._resolver = resolver
         self._closers: dict[int, Callable[[], object]] = {}
         self._handle_numbers = itertools.count(1)

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Awaitable
 
 import trio
+from msgspec.structs import replace
 
 from .. import limits
 from ..errors import ProtocolError
@@ -43,6 +44,10 @@ class TaskCalls:
             raise ProtocolError("a task's code is not its last argument")
         if isinstance(spec.function, bytes) and message.function is None:
             raise ProtocolError("a task comes without its function")
+        if spec.env != account.env:
+            account.env = spec.env
+        elif spec.env is not account.env:  # Otherwise each of a client's queued tasks would keep a copy.
+            spec = replace(spec, env=account.env)
         inputs = tuple(map(self._resolver.subject, message.arguments))
         python = sys.intern(message.python)
         task = Task(spec, message.function, inputs, message.retries, message.on, python, account.number)

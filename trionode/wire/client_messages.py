@@ -289,7 +289,7 @@ class Submit(Message, tag="submit"):
 
     spec: Spec
     function: Blob | None
-    arguments: Annotated[list[Id], Meta(max_length=limits.TASK_REFS + 2)]
+    arguments: Annotated[list[Id], Meta(max_length=limits.TASK_REFS + 3)]
     retries: Count
     on: str | None
     python: str

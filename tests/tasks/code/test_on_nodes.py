@@ -8,11 +8,12 @@ import tempfile
 import pytest
 
 import trionode
-from tests.support import MiB
+from tests.support import SECRET, MiB
 from tests.support.processes import node_process
 from tests.support.waiting import eventually, wait_alive, wait_empty
 from tests.tasks.code.projects import evaluate, run, write
-from tests.tasks.support import held, nodes, received, where
+from tests.tasks.support import held, nodes, received, same, where
+from trionode import limits
 from trionode.tasks.code import folders
 from trionode.tasks.executor.worker_link import Worker
 from trionode.tasks.owner import placement
@@ -119,3 +120,19 @@ async def test_a_full_disk_fails_only_the_tasks_that_meet_it(connect, project, m
             with pytest.raises(trionode.StoreFullError, match=r"'farm'.*code=.*No space.*TMPDIR"):
                 await run(client, "1")
         assert await run(client, "load('app').SIZE") == 100_000
+
+
+async def test_many_tasks_with_a_large_env_share_it_and_fit_their_messages(farm, gate, monkeypatch):
+    monkeypatch.setattr(limits, "MESSAGE_BYTES", 2 * MiB)
+    monkeypatch.setattr(placement, "_BATCH_S", 60)
+    async with (
+        trionode.open_node(peers=farm.address, secret=SECRET) as host,
+        trionode.connect(host.address, secret=SECRET, env={"LARGE": "x" * 60_000}) as client,
+    ):
+        await client.get(await client.submit(same))
+        first = await client.submit(held, gate)
+        refs = [await client.submit(same, first) for _ in range(60)]
+        results = host._parts.owner.graph.results
+        assert len({id(results[ref._key].task.spec.env) for ref in refs}) == 1
+        gate.open()
+        assert await client.get_many(refs) == [None] * 60

@@ -1,6 +1,7 @@
 """Finds what each entry of ``code=`` means on this machine."""
 
 import importlib.util
+import inspect
 import os
 import sys
 from collections.abc import Iterable
@@ -130,7 +131,11 @@ def module_entry(name: str, source: str) -> Entry:
 
 def find_spec(name: str) -> ModuleSpec | None:
     """How this program would import the name, if it can. For a name with no dot, this imports nothing."""
+    if name in sys.modules:
+        # A lazy module would answer getattr() by importing.
+        spec = inspect.getattr_static(sys.modules[name], "__spec__", None)
+        return spec if isinstance(spec, ModuleSpec) else None
     try:
         return importlib.util.find_spec(name)
-    except (ImportError, ValueError):  # The second is for a module that was made by hand, with no spec.
+    except (ImportError, ValueError):  # The second is for an empty name.
         return None

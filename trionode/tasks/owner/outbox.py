@@ -116,4 +116,6 @@ def _encoded_size(job: JobRequest) -> int:
         size += sum(len(name) + len(value) for name, value in job.spec.env.items())
     if isinstance(job.spec.call, Blob):
         size += len(job.spec.call.data)
+    if job.spec.env is not None:
+        size += sum(len(name) + len(value) for name, value in job.spec.env.items())
     return size
