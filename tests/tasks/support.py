@@ -76,6 +76,10 @@ def is_gone(pid):
         return True
 
 
+async def run(session, function, *arguments, **options):
+    return await session.get(await session.submit(function, *arguments, **options))
+
+
 async def received(*sessions):
     return [(await session.statistics()).bytes_received for session in sessions]
 

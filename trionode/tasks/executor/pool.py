@@ -96,7 +96,6 @@ class Pool:
         self.workers.append(worker)
         setting.session.add_user()
         self._background.start_soon(self._run_worker, worker)
-        self.idle.trim()
         return worker
 
     async def _run_worker(self, worker: Worker) -> None:
@@ -195,6 +194,8 @@ class Pool:
         worker.resources = job.spec.resources
         worker.shares = shares
         worker.start(job)
+        if not worker.was_ready:  # It is new, so some other may now be one too many.
+            self.idle.trim()
         return worker
 
     def _free_devices_for(self, job: Job) -> Shares | None:
