@@ -69,7 +69,7 @@ TASK_RETURNS = 10_000  # likewise
 CODE_BYTES = (
     100 * MiB
 )  # of code=, which the submitter keeps in memory, and each node unpacks for each session
-CODE_ENTRIES = 50_000  # its files and folders; listing this many takes a second or two
+CODE_ENTRIES = 50_000  # its files and folders; listing this many takes a few seconds
 ENV_BYTES = 64 * KiB  # of env=, which travels with each task
 LINEAGE_BYTES = 256 * MiB  # the oldest is dropped, and those results can no longer be rebuilt
 WORKER_TIDY_S = 1.0  # an idle worker then collects its garbage; any sooner would delay a task that follows

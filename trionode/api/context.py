@@ -77,7 +77,7 @@ class SessionContext:
         If that is a missing module, ``error`` gets a better cure than the worker could know.
         """
         cause = values.decode_exception(error._pickled_cause, allow_pickle=self.allow_pickle)
-        if isinstance(cause, ModuleNotFoundError) and isinstance(cause.name, str):
+        if type(cause) is ModuleNotFoundError and isinstance(cause.name, str):
             cure = cure_for_missing(cause.name, self._shipped_files)
             error.args = (str(error).replace(f"{INSTALL_IT}\n", f"{cure}\n", 1),)
         return cause

@@ -144,3 +144,18 @@ def test_a_forked_child_has_its_parent_s_code_and_variables(farm, tmp_path):
             finally:
                 os._exit(2)
         assert os.waitpid(pid, 0)[1] == 0
+
+
+async def test_a_package_can_look_up_its_own_version_and_entry_points(connect, tmp_path):
+    files = {
+        "src/my_app/__init__.py": "import importlib.metadata\nVERSION = importlib.metadata.version('my-app')",
+        "site/my_app-1.2.dist-info/METADATA": "Name: my-app\nVersion: 1.2\n",
+        "site/my_app-1.2.dist-info/entry_points.txt": "[my_plugins]\nfirst = my_app\n",
+    }
+    write(tmp_path, files)
+    sys.path += [str(tmp_path / "src"), str(tmp_path / "site")]
+    async with connect(code=["my_app"]) as client:
+        assert await run(client, "load('my_app').VERSION") == "1.2"
+        assert await run(client, "load('importlib.metadata').entry_points(group='my_plugins').names") == {
+            "first"
+        }

@@ -121,8 +121,8 @@ def _write_missing(root: bytes, code: Contents) -> None:
     offset = listing.listing_size(code.meta, len(data))
     for name, entry_type, size in listing.parse(data[:offset], len(data)):
         path = os.path.join(root, name)
-        if os.path.exists(path):
-            os.utime(path)  # It must not be older than the canary.
+        if os.path.lexists(path):
+            os.utime(path, follow_symlinks=False)  # It must not be older than the canary.
         elif entry_type == listing.DIRECTORY:
             os.mkdir(path)
         else:

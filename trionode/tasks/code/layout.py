@@ -12,6 +12,7 @@ MANIFEST = "manifest.json"
 TREE = "tree"
 # For packages whose folder has another name than the one they are imported by, as editable installs allow.
 RENAMED = "renamed"
+METADATA = "metadata"  # What ``importlib.metadata`` knows of the packages.
 
 
 class Manifest(NamedTuple):

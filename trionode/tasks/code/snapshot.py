@@ -1,9 +1,10 @@
 """Reads the files of ``code=`` into the payload of one folder object."""
 
+import importlib.metadata
 import os
 import posixpath
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from ...values import Encoded
 from ...values.by_value.origins import MAIN_MODULES
 from ...values.paths import listing as folder_format
 from .entries import Entry, find_spec, module_entry
-from .layout import MANIFEST, Manifest, in_tree
+from .layout import MANIFEST, METADATA, Manifest, in_tree
 from .listing import CodeListing
 
 
@@ -28,12 +29,14 @@ def take_snapshot(entries: Sequence[Entry]) -> CodeSnapshot:
     """Blocks."""
     try:
         listing = CodeListing(entries)
-        editable = _editable_installs(listing)
-        if any(
-            entry.target not in listing.folders and entry.target not in listing.files for entry in editable
-        ):
-            listing = CodeListing([*entries, *editable])
+        # A folder may hold a package that we import with an editable install's finder, even by another name.
+        importable = _importable(listing)
+        entries = [*entries, *importable.values()]
+        if not all(entry.target in listing.folders or entry.target in listing.files for entry in entries):
+            listing = CodeListing(entries)
         contents = _read(listing)
+        modules = [target for target in contents if target.endswith(".py")]
+        contents |= _metadata(importable)
     except OSError as error:
         raise ConfigError(
             f"code= cannot read {error.filename!r} ({error.strerror}): "
@@ -41,22 +44,21 @@ def take_snapshot(entries: Sequence[Entry]) -> CodeSnapshot:
         ) from None
 
     folders = _with_parents({*listing.folders, *map(posixpath.dirname, contents)})
-    modules = [target for target in contents if target.endswith(".py")]
     working_folder = next((entry.target for entry in entries if entry.is_folder), None)
-    manifest = Manifest(_import_path([*entries, *editable], folders), working_folder, modules)
-    contents[MANIFEST] = manifest.encode()
+    contents[MANIFEST] = Manifest(_import_path(entries, folders), working_folder, modules).encode()
+    executables = {target for target, file in listing.files.items() if file.executable}
+    real_paths = frozenset(os.path.realpath(listing.files[target].source) for target in modules)
+    return CodeSnapshot(_pack(folders, contents, executables), real_paths)
 
+
+def _pack(folders: set[str], contents: dict[str, bytes], executables: set[str]) -> Encoded:
     rows = [(os.fsencode(folder), folder_format.DIRECTORY, 0) for folder in sorted(folders)]
     for target, data in contents.items():
-        is_executable = target != MANIFEST and listing.files[target].executable
-        entry_type = folder_format.EXECUTABLE if is_executable else folder_format.FILE
+        entry_type = folder_format.EXECUTABLE if target in executables else folder_format.FILE
         rows.append((os.fsencode(target), entry_type, len(data)))
     meta, head = folder_format.pack(rows)
     parts = [head, *contents.values()]
-    payload = Encoded("folder", meta, sum(map(len, parts)), parts)
-    return CodeSnapshot(
-        payload, frozenset(os.path.realpath(listing.files[target].source) for target in modules)
-    )
+    return Encoded("folder", meta, sum(map(len, parts)), parts)
 
 
 def _read(listing: CodeListing) -> dict[str, bytes]:
@@ -83,12 +85,12 @@ def _import_path(entries: Sequence[Entry], folders: set[str]) -> list[str]:
     project's ``src``, and the folder of a script inside it.
     """
     ours = [in_tree(os.path.realpath(path)) for path in sys.path if isinstance(path, str)]
-    roots = [*ours, *(entry.import_root for entry in entries)]
+    roots = [*ours, *(entry.import_root for entry in entries), METADATA]
     return [root for root in dict.fromkeys(roots) if root in folders]
 
 
-def _editable_installs(listing: CodeListing) -> list[Entry]:
-    """The listed packages and modules that this program imports with a finder, and not from ``sys.path``."""
+def _importable(listing: CodeListing) -> dict[str, Entry]:
+    """The listed packages and modules that this program can import, by their top-level names."""
     sources = {file.source for file in listing.files.values()}
     # The names of those that are not imported yet can only be guessed from their folders.
     names = {name for name in list(sys.modules) if "." not in name}
@@ -96,11 +98,25 @@ def _editable_installs(listing: CodeListing) -> list[Entry]:
         folder, base = os.path.split(source)
         if base == "__init__.py" and os.path.join(os.path.dirname(folder), base) not in sources:
             names.add(os.path.basename(folder))
-    entries = []
+    entries = {}
     for name in sorted(filter(str.isidentifier, names - set(MAIN_MODULES))):
         spec = find_spec(name)
         if spec is None or spec.origin is None or os.path.realpath(spec.origin) not in sources:
             continue
         is_package = spec.submodule_search_locations is not None
-        entries.append(module_entry(name, os.path.dirname(spec.origin) if is_package else spec.origin))
+        entries[name] = module_entry(name, os.path.dirname(spec.origin) if is_package else spec.origin)
     return entries
+
+
+def _metadata(names: Iterable[str]) -> dict[str, bytes]:
+    """Many packages look up their own version as they are imported, and fail if they are not installed."""
+    contents = {}
+    for name in names:
+        with suppress(importlib.metadata.PackageNotFoundError):
+            distribution = importlib.metadata.distribution(name)
+            text = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO")
+            if text:
+                contents[f"{METADATA}/{name}.dist-info/METADATA"] = text.encode()
+                entry_points = distribution.read_text("entry_points.txt") or ""
+                contents[f"{METADATA}/{name}.dist-info/entry_points.txt"] = entry_points.encode()
+    return contents
