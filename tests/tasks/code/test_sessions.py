@@ -111,8 +111,8 @@ async def test_one_function_goes_by_name_or_by_value_as_each_session_needs(conne
     app = importlib.import_module("app")
     async with connect() as plain, connect(code=["app"]) as with_code:
         for _ in range(2):
-            assert await plain.get(await plain.submit(app.where)) == app.__file__
             assert "trionode-code-" in await with_code.get(await with_code.submit(app.where))
+            assert await plain.get(await plain.submit(app.where)) == app.__file__
 
 
 async def test_a_missing_module_says_what_to_add(connect, tmp_path):
