@@ -155,11 +155,14 @@ async def test_a_template_that_dies_takes_its_workers_and_is_replaced(gate):
     assert not psutil.pid_exists(template) and not psutil.pid_exists(gate.pids[1])
 
 
-async def test_a_template_for_an_env_ends_after_its_last_worker(driver, monkeypatch):
+async def test_a_template_for_an_env_ends_after_its_last_worker(driver, monkeypatch, tmp_path):
+    nodes_folder = os.getcwd()
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("trionode.tasks.executor.templates._UNUSED_S", 0.01)
     async with trionode.connect(driver.address, env={"ONLY": "here"}) as client:
         template = await run(client, os.getppid)
         assert psutil.Process(template).environ()["ONLY"] == "here"
+        assert await run(client, os.getcwd) == nodes_folder
     await eventually(lambda: not psutil.pid_exists(template))
 
 

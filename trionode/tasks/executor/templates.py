@@ -56,13 +56,18 @@ class Templates:
             "PYTHONIOENCODING": "utf-8:replace",
             **environment,
         }
+        # Every template begins where the first did, even if the node's program has since changed its folder.
+        self._folder: str | None = None
+        with contextlib.suppress(OSError):
+            self._folder = os.getcwd()
         self._templates: dict[tuple[Variables, int], Template] = {}
 
     def start(self, env: Variables, threads: int, devices: tuple[str, ...] | None) -> Process:
         key = (env, threads)
         template = self._templates.get(key)
         if template is None or template.ending:
-            template = Template(self._segment, self._variables(env, threads), _task_path(env))
+            folder = self._folder if self._folder and os.access(self._folder, os.X_OK) else None
+            template = Template(self._segment, self._variables(env, threads), _task_path(env), folder)
             self._templates[key] = template
             self._background.start_soon(self._run, key, template)
         return WorkerProcess(template, devices)
@@ -92,7 +97,9 @@ class Template:
     in the event loop's own thread, and not by ``trio.lowlevel.open_process``, whose thread ends when it is idle.
     """
 
-    def __init__(self, segment: Segment, environment: dict[str, str], task_path: list[str]) -> None:
+    def __init__(
+        self, segment: Segment, environment: dict[str, str], task_path: list[str], folder: str | None
+    ) -> None:
         if os.name != "posix" or segment.fd is None:
             raise _no_shared_memory()
         with contextlib.ExitStack() as childs_ends, contextlib.ExitStack() as our_ends:
@@ -111,6 +118,7 @@ class Template:
                     stderr=self._output.childs_fd,
                     pass_fds=[request_fd, segment.fd],
                     env=environment,
+                    cwd=folder,
                     start_new_session=True,  # Ctrl-C is for the node.
                 )
             except ValueError as error:
