@@ -19,6 +19,7 @@ from tests.support.waiting import eventually, wait_empty
 from tests.tasks.support import held, is_gone, nodes, ones, run
 from trionode import limits
 from trionode.tasks.executor.sessions import Session
+from trionode.tasks.executor.templates import Template
 
 
 async def clients(stack, node, count):
@@ -166,7 +167,18 @@ async def test_a_template_for_an_env_ends_after_its_last_worker(driver, monkeypa
     await eventually(lambda: not psutil.pid_exists(template))
 
 
-async def test_an_env_that_stops_python_fails_only_its_own_tasks(driver, monkeypatch):
+@pytest.mark.parametrize("dies_before_it_is_asked", [False, True])
+async def test_an_env_that_stops_python_fails_only_its_own_tasks(
+    dies_before_it_is_asked, driver, monkeypatch
+):
+    def fork_late(template, *arguments, fork=Template.fork):
+        if template._popen.pid not in healthy:
+            template._popen.wait()
+        fork(template, *arguments)
+
+    healthy = [await run(driver, os.getppid)]
+    if dies_before_it_is_asked:
+        monkeypatch.setattr(Template, "fork", fork_late)
     monkeypatch.setattr("trionode.tasks.executor.pool._START_AGAIN_S", 0.001)
     async with trionode.connect(driver.address, env={"PYTHONHASHSEED": "nonsense"}) as client:
         doomed = await client.submit(abs, 1, retries=0)

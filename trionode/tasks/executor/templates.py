@@ -177,7 +177,9 @@ class Template:
     # ``Parent``.
 
     def fork(self, fds: list[int], devices: tuple[str, ...] | None) -> None:
-        socket.send_fds(self._socket, [json.dumps(devices).encode()], fds)
+        # If it has died already, the worker's life socket just closes, and ``wait_ended`` then says why.
+        with contextlib.suppress(ConnectionError):
+            socket.send_fds(self._socket, [json.dumps(devices).encode()], fds)
         self._children += 1
         self._set_deadline()
 
