@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from tests.values.support import FakeRef, repeatable, round_trip, store
 from trionode import limits
 from trionode.errors import PickleRefusedError
-from trionode.values import decode, encode
+from trionode.values import decode, encode, plain
 
 text = st.text(st.characters(exclude_categories=()))
 atoms = st.none() | st.booleans() | st.integers() | st.integers(-(2**200), 2**200) | st.floats()
@@ -138,3 +138,12 @@ trionode.values.encode({1})
 assert not {"pandas", "pyarrow", "torch"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(
+    "args", [[1], [None, True, -0.0, "\ud800é", b"x", 2**64 - 1], [2**64], [(1,)], ["x" * 1024], [0] * 65]
+)
+def test_a_call_without_refs_is_encoded_like_any_other_value(args):
+    as_call = plain.encode([args, {}], numbering={})
+    as_value = plain.encode([args, {}])
+    assert (as_call.meta, as_call.to_bytes()) == (as_value.meta, as_value.to_bytes())

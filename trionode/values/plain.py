@@ -39,15 +39,16 @@ _REPEATED_ITEMS = 1 << 20  # A tuple is written each time it occurs, which nesti
 _TUPLE_START = object()  # What ``_TUPLE_MARK`` is unpacked as, until its list ends.
 _TUPLE_MARK = msgpack.ExtType(_TUPLE, b"")
 
+_FLAT_ARGUMENTS = 64  # So few need no pacing.
 _FLAT_PER_ITEM = 4  # A flat run is packed in one call, so its items cost this many times less.
 _ARRAY_ITEMS = 8  # Describing an array or a NumPy scalar costs this many items of work.
 
 
 def encode(value: object, numbering: Numbering = None) -> Encoded:
     """Raises ``NeedsPickle`` unless everything in ``value`` is of exactly a plain type."""
-    if type(value) in _ATOMS:
+    if type(value) in _ATOMS or (numbering is not None and _is_flat_call(value)):
         try:
-            head = msgpack.packb(value)
+            head = msgpack.packb(value, unicode_errors="surrogatepass")
             return Encoded("plain", b"", len(head), (head,))
         except OverflowError:
             pass
@@ -105,6 +106,15 @@ def _is_flat(items: Collection[Any]) -> bool:
         elif cls not in _ATOMS:
             return False
     return True
+
+
+def _is_flat_call(call: Any) -> bool:
+    """Whether it is a task's ``[args, kwargs]`` with only a few flat args. A ``_Packer`` would triple their cost."""
+    if type(call) is not list or len(call) != 2:
+        return False
+    args, kwargs = call
+    is_positional = type(args) is list and type(kwargs) is dict and not kwargs
+    return is_positional and len(args) <= _FLAT_ARGUMENTS and _is_flat(args)
 
 
 class _Packer:

@@ -6,8 +6,8 @@ instead of changing a length, a name or a dtype.
 
 import struct
 import zlib
-from typing import NamedTuple
 
+from msgspec import Struct
 from xxhash import xxh3_64, xxh3_64_intdigest
 
 from .. import limits
@@ -25,7 +25,7 @@ _HEADER = struct.Struct(_FIELDS.format + "I")
 HEADER_BYTES = _HEADER.size
 
 
-class Header(NamedTuple):
+class Header(Struct, frozen=True, gc=False):
     kind: int
     length: int
     token: int  # which of the receiver's requests a chunk answers
