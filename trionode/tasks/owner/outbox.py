@@ -112,8 +112,6 @@ class Outbox:
 
 def _encoded_size(job: JobRequest) -> int:
     size = _JOB_BYTES + _OBJECT_BYTES * (len(job.arguments) + len(job.results)) + len(job.spec.label)
-    if job.spec.env is not None:
-        size += sum(len(name) + len(value) for name, value in job.spec.env.items())
     if isinstance(job.spec.call, Blob):
         size += len(job.spec.call.data)
     if job.spec.env is not None:
