@@ -21,9 +21,9 @@ def test_the_options():
         options = PipelineOptions(list(flags)).get_all_options()
         return {name: value for name, value in options.items() if name.startswith("trionode")}
 
-    assert ours() == {"trionode_node": None, "trionode_partitions": None}
-    given = ours("--trionode_node=a:1", "--trionode_partitions=2")
-    assert given == {"trionode_node": "a:1", "trionode_partitions": 2}
+    assert ours() == {"trionode_node": None, "trionode_partitions": None, "trionode_code": None}
+    given = ours("--trionode_node=a:1", "--trionode_partitions=2", "--trionode_code=a", "--trionode_code=b")
+    assert given == {"trionode_node": "a:1", "trionode_partitions": 2, "trionode_code": ["a", "b"]}
 
 
 def test_the_result():

@@ -6,66 +6,72 @@ import traceback
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from apache_beam.internal import pickler
-from apache_beam.io.filesystems import FileSystems
-from apache_beam.options.pipeline_options import PipelineOptions
-from apache_beam.options.value_provider import RuntimeValueProvider
 from apache_beam.portability.api import beam_fn_api_pb2
 from apache_beam.runners.worker.bundle_processor import BundleProcessor, ExecutionContext
 
 from .blocks import EMPTY, Block, ReadOperation
+from .folder import working_in
 from .metrics import MetricTotals
+from .runs import Run, adopt
 from .stages import READ_URN, WRITE_URN, Stage
 from .state import Sides, StateHandler, Timers
 
 _log = logging.getLogger("trionode")
 
-_FORGOTTEN_S = 3600  # A run that has sent this worker nothing for so long has probably lost its driver.
-
-# A run is one run of a pipeline. Processors are kept by run and stage, so that each DoFn is set up once.
-_processors: dict[str, dict[str, "_Processor"]] = {}
-_last_used: dict[str, float] = {}  # By run.
+# A worker serves one session, and a session has one pipeline at a time. So one run is current here.
+_run: Run | None = None
+_processors: dict[
+    str, "_Processor"
+] = {}  # The run's, by stage. They are kept so that each DoFn is set up once.
 
 
 def run_bundle(
-    run_id: str, stage: Stage, number: int, partitions: int, blocks: list[Block], sides: list[list[Block]]
+    run: Run, stage: Stage, number: int, partitions: int, blocks: list[Block], sides: list[list[Block]]
 ) -> list[Any]:
     """Returns two reports of metrics, then the blocks of each sink in turn."""
     widths = {name: edge.width(partitions) for name, edge in stage.sinks.items()}
     if stage.source is not None and not any(map(len, blocks)):
         return [[], [], *[EMPTY] * sum(widths.values())]
-    for other, used in list(_last_used.items()):
-        if other != run_id and time.monotonic() - used > _FORGOTTEN_S:
-            end_run(other)
-    # These are global to the process, and the last bundle may have been another run's.
-    pickler.set_library(stage.options.get("pickle_library", pickler.DEFAULT_PICKLE_LIB))
-    RuntimeValueProvider.set_runtime_options(stage.options)
-    FileSystems.set_options(PipelineOptions([], **stage.options))
-
-    processor = _processors.setdefault(run_id, {}).pop(stage.name, None)
-    try:
-        if processor is None:
-            processor = _Processor(stage)
-        totals = processor.run(blocks, dict(zip(stage.sides, sides, strict=True)))
-        written = [processor.operations[name].take_blocks(width, number) for name, width in widths.items()]
-    except Exception as error:
-        if processor is not None:
-            processor.tear_down()  # Beam's rule is that a DoFn that has raised is not used again.
-        names = _unnamed_suspects(stage, error)
-        if names:
-            where = " or ".join(map(repr, names))
-            raise RuntimeError(f"{type(error).__name__}: {error} [while running {where}]") from error
-        raise
-    finally:
-        _last_used[run_id] = time.monotonic()
-    _processors[run_id][stage.name] = processor
+    if _run is None or _run.id != run.id:
+        _begin_run(run)
+    with working_in(run.folder, run.id):
+        processor = _processors.pop(stage.name, None)
+        try:
+            if processor is None:
+                processor = _Processor(stage)
+            totals = processor.run(blocks, dict(zip(stage.sides, sides, strict=True)))
+            written = [
+                processor.operations[name].take_blocks(width, number) for name, width in widths.items()
+            ]
+        except Exception as error:
+            if processor is not None:
+                processor.tear_down()  # Beam's rule is that a DoFn that has raised is not used again.
+            names = _unnamed_suspects(stage, error)
+            if names:
+                where = " or ".join(map(repr, names))
+                raise RuntimeError(f"{type(error).__name__}: {error} [while running {where}]") from error
+            raise
+    _processors[stage.name] = processor
     return [*totals.reports(), *(block for part in written for block in part)]
 
 
+def _begin_run(run: Run) -> None:
+    global _run
+    if _run is not None:
+        end_run(_run.id)  # This worker missed its teardown.
+    adopt(run)
+    _run = run
+
+
 def end_run(run_id: str) -> None:
-    _last_used.pop(run_id, None)
-    for processor in _processors.pop(run_id, {}).values():
-        processor.tear_down()
+    global _run
+    if _run is None or _run.id != run_id:
+        return
+    with working_in(_run.folder, run_id):
+        while _processors:
+            _, processor = _processors.popitem()
+            processor.tear_down()
+    _run = None
 
 
 def _unnamed_suspects(stage: Stage, error: Exception) -> list[str]:

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from graphlib import TopologicalSorter
 from typing import Any
 
-from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.portability import common_urns
 from apache_beam.portability.api import beam_fn_api_pb2, beam_runner_api_pb2
 from apache_beam.runners.portability.fn_api_runner import translations
@@ -24,7 +23,7 @@ _SIDE_ROUTES = {
 }
 
 
-def make_plan(pipeline: Any, options: PipelineOptions) -> list[Stage]:
+def make_plan(pipeline: Any) -> list[Stage]:
     """Each stage comes after those that it reads from."""
     context, fused = translations.create_and_optimize_stages(
         copy.deepcopy(pipeline),
@@ -63,10 +62,8 @@ def make_plan(pipeline: Any, options: PipelineOptions) -> list[Stage]:
             edges[edge.buffer][edge] = None
             order.add(stage, *(writer for writer, _ in writers[edge.buffer]))
 
-    settings = options.get_all_options(drop_default=True)
-    settings.pop("runner", None)
     return [
-        _describe(stage, context.components, settings, sources[stage], sides[stage], edges)
+        _describe(stage, context.components, sources[stage], sides[stage], edges)
         for stage in order.static_order()
     ]
 
@@ -142,7 +139,6 @@ def _sides(stage: Any) -> Iterator[tuple[tuple[str, str], Edge]]:
 def _describe(
     stage: Any,
     components: Any,
-    settings: dict[str, Any],
     source: Edge | None,
     sides: dict[tuple[str, str], Edge],
     edges: dict[str, dict[Edge, None]],
@@ -187,4 +183,4 @@ def _describe(
         alias = f"{edge.pcollection}/Side"
         descriptor.pcollections[alias].CopyFrom(components.pcollections[edge.pcollection])
         descriptor.transforms[name].inputs[tag] = alias
-    return Stage(stage.name, descriptor.SerializeToString(), settings, source, sides, sinks)
+    return Stage(stage.name, descriptor.SerializeToString(), source, sides, sinks)

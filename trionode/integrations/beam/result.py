@@ -1,18 +1,22 @@
 """A running pipeline, as its driver sees it: every bundle is submitted at once, and then awaited."""
 
 import logging
+import re
+import sys
 import threading
-import uuid
 from collections import Counter, defaultdict
 from contextlib import suppress
+from importlib.util import find_spec
 from typing import Any
 
 from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiMetrics
 from apache_beam.runners.runner import PipelineResult, PipelineState
 
-from ... import ObjectLostError, Ref, TrionodeError, blocking
+from ... import ObjectLostError, Ref, TaskError, TrionodeError
 from .bundles import run_bundle
 from .metrics import MetricTotals
+from .runs import Run
+from .sessions import Lease
 from .stages import Edge, Stage
 from .workers import count_workers, import_beam, tear_down
 
@@ -22,19 +26,18 @@ Refs = list[Ref[Any]]
 
 
 class TrionodePipelineResult(PipelineResult):  # type: ignore[misc]
-    """One run of a pipeline. It owns the session, and closes it when the pipeline ends.
+    """One run of a pipeline. It owns the lease of a session, and ends it with the pipeline.
 
     The caller's thread submits the bundles. A thread of its own then awaits them, and alone sets the final state.
     """
 
     _state: str
 
-    def __init__(
-        self, session: blocking.Client | blocking.Node, stages: list[Stage], partitions: int, workers: int
-    ) -> None:
+    def __init__(self, lease: Lease, run: Run, stages: list[Stage], partitions: int, workers: int) -> None:
         super().__init__(PipelineState.RUNNING)
-        self._session = session
-        self._run_id = uuid.uuid4().hex
+        self._lease = lease
+        self._session = lease.session
+        self._run_id = run.id
         self._totals_by_stage = {stage.name: MetricTotals() for stage in stages}
         # Each bundle has two reports, here mapped to its stage's totals. Once a result has been read, a rebuild
         # must repeat it exactly, which timings cannot do. So they are read last.
@@ -44,21 +47,22 @@ class TrionodePipelineResult(PipelineResult):  # type: ignore[misc]
         self._cancelled = False
         self._ended = threading.Event()
         for _ in range(min(workers, partitions)):
-            session.submit(import_beam, retries=0)
-        self._submit(stages, partitions)
+            self._session.submit(import_beam, retries=0)
+        self._submit(run, stages, partitions)
         # It is not a daemon, so that a program that never waits for its pipeline still has it run to the end.
         threading.Thread(target=self._supervise, name="trionode beam pipeline").start()
 
-    def _submit(self, stages: list[Stage], partitions: int) -> None:
+    def _submit(self, run: Run, stages: list[Stage], partitions: int) -> None:
         """A block's ref is dropped once its readers are submitted, so the block is freed when they end."""
         readers = Counter(edge for stage in stages for edge in stage.inputs)
         written: dict[Edge, list[Refs]] = defaultdict(list)  # For each edge, the blocks of each bundle.
+        shared_run = self._session.put(run)
         for stage in stages:
-            shared = self._session.put(stage)
+            shared_stage = self._session.put(stage)
             sides = [[block for (block,) in written[edge]] for edge in stage.sides.values()]
             returns = 2 + sum(edge.width(partitions) for edge in stage.sinks.values())
             for number, blocks in enumerate(_inputs(stage.source, written, partitions)):
-                arguments = self._run_id, shared, number, partitions, blocks, sides
+                arguments = shared_run, shared_stage, number, partitions, blocks, sides
                 results = iter(self._session.submit(run_bundle, *arguments, returns=returns))
                 totals = self._totals_by_stage[stage.name]
                 self._counts[next(results)] = totals
@@ -86,7 +90,10 @@ class TrionodePipelineResult(PipelineResult):  # type: ignore[misc]
                 self._cancel_bundles()
             tear_down(self._session, self._run_id)
         finally:
-            self._session.close()
+            # New dicts, since `cancel` may be reading the old ones. With their refs goes all that the run stored.
+            self._counts = {}
+            self._timings = {}
+            self._lease.end(reusable=state == PipelineState.DONE)
             self._state = state
             self._ended.set()
 
@@ -162,6 +169,8 @@ def _inputs(source: Edge | None, written: dict[Edge, list[Refs]], partitions: in
 
 
 def _explained(error: Exception) -> Exception:
+    if isinstance(error, TaskError):
+        _offer_code_flag(error)
     if not isinstance(error, ObjectLostError):
         return error
     explained = ObjectLostError(
@@ -170,3 +179,13 @@ def _explained(error: Exception) -> Exception:
     )
     explained.__cause__ = error
     return explained
+
+
+def _offer_code_flag(error: TaskError) -> None:
+    """If a worker lacks a module that the driver has. Beam wraps that error, and only its text is left."""
+    summary, newline, trace = str(error).partition("\n")
+    missing = re.search(r"No module named '(\w+)'", summary)
+    if missing and (missing[1] in sys.modules or find_spec(missing[1])):
+        error.args = (
+            f"{summary}, or send the driver's copy with --trionode_code={missing[1]}{newline}{trace}",
+        )

@@ -1,7 +1,6 @@
 """The runner: reads the options, finds a cluster, and starts the pipeline on it."""
 
 import os
-import secrets
 from argparse import ArgumentParser
 from typing import Any
 
@@ -9,10 +8,12 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.runner import PipelineRunner
 from apache_beam.transforms.environments import EmbeddedPythonEnvironment
 
-from ... import ConfigError, blocking
+from ... import ConfigError
 from .plan import make_plan
 from .refusals import check_pipeline, check_streaming
 from .result import TrionodePipelineResult
+from .runs import describe_run
+from .sessions import Lease
 from .workers import count_workers
 
 # More partitions even out unequal bundles, but the number of a shuffle's blocks grows with their square.
@@ -30,6 +31,11 @@ class TrionodeOptions(PipelineOptions):  # type: ignore[misc]
             "--trionode_partitions",
             type=int,
             help=f"How many bundles follow a shuffle. Default: {_PARTITIONS_PER_WORKER} for each worker.",
+        )
+        parser.add_argument(
+            "--trionode_code",
+            action="append",
+            help="A package, by import name, or a folder to send to the workers. Repeat it, or use commas, for more.",
         )
 
 
@@ -51,22 +57,27 @@ class TrionodeRunner(PipelineRunner):  # type: ignore[misc]
             raise ConfigError(f"--trionode_partitions is a whole number from 1 up, not {partitions!r}")
         check_streaming(options)
         check_pipeline(pipeline)
-        stages = make_plan(pipeline, options)
-        session = _open_session(ours.trionode_node or os.environ.get("TRIONODE_NODE"))
+        stages = make_plan(pipeline)
+        run = describe_run(options)
+        lease = Lease(ours.trionode_node or os.environ.get("TRIONODE_NODE"), _code(ours.trionode_code))
         try:
-            workers = sum(count_workers(session).values())
+            workers = sum(count_workers(lease.session).values())
             if not workers:
                 raise ConfigError("the cluster has no workers: start a node with `trionode run --workers N`")
             if partitions is None:
                 partitions = _PARTITIONS_PER_WORKER * workers
-            return TrionodePipelineResult(session, stages, partitions, workers)
+            return TrionodePipelineResult(lease, run, stages, partitions, workers)
         except BaseException:
-            session.close()
+            lease.end(reusable=False)
             raise
 
 
-def _open_session(address: str | None) -> blocking.Client | blocking.Node:
-    if address:
-        return blocking.connect(address)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return blocking.open_node(workers=cores or 1, secret=secrets.token_hex(32))
+def _code(given: Any) -> list[Any]:
+    """The flag gives a list. ``PipelineOptions(trionode_code=...)`` gives whatever it was passed."""
+    entries: list[Any] = []
+    for entry in given if isinstance(given, list | tuple) else [given]:
+        if isinstance(entry, str) and not os.path.isdir(entry):
+            entries += entry.split(",")
+        elif entry is not None:
+            entries.append(entry)
+    return entries

@@ -2,7 +2,6 @@
 
 import enum
 from dataclasses import dataclass
-from typing import Any
 
 READ_URN = "trionode:beam:read:v1"
 WRITE_URN = "trionode:beam:write:v1"
@@ -42,7 +41,6 @@ class Stage:
 
     name: str
     descriptor: bytes  # A serialised ProcessBundleDescriptor.
-    options: dict[str, Any]  # The pipeline's options.
     source: Edge | None  # It is None for an Impulse.
     sides: dict[tuple[str, str], Edge]  # The side inputs, by transform and tag.
     sinks: dict[str, Edge]  # The outputs, by transform, in the order of a task's results.

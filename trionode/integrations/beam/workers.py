@@ -8,13 +8,14 @@ from contextlib import suppress
 
 from ... import TrionodeError, blocking
 from . import bundles
+from .sessions import Session
 
 # A task that lingers keeps its worker busy, so the next goes to another. Each round lingers for longer.
 _LINGERS_S = (0, 0.02, 0.1, 0.5)
 _TEARDOWN_S = 10
 
 
-def count_workers(session: blocking.Client | blocking.Node) -> dict[str, int]:
+def count_workers(session: Session) -> dict[str, int]:
     """How many workers each live node has."""
     here = session.host if isinstance(session, blocking.Client) else session.name
     counts = {peer.name: peer.workers for peer in session.peers() if peer.alive}
@@ -25,7 +26,7 @@ def import_beam() -> None:
     """Loading this task is the work. Otherwise workers would import Beam in turn, as the stages widen."""
 
 
-def tear_down(session: blocking.Client | blocking.Node, run_id: str) -> None:
+def tear_down(session: Session, run_id: str) -> None:
     """Have each worker tear down the run's DoFns."""
     deadline = time.monotonic() + _TEARDOWN_S
     task = _teardown_task(bundles.__name__)

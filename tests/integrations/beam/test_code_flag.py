@@ -1,0 +1,69 @@
+"""``--trionode_code`` sends the pipeline's own modules to workers that do not have them."""
+
+# ruff: noqa: E402
+
+import importlib
+import sys
+from pathlib import Path
+
+import pytest
+
+beam = pytest.importorskip("apache_beam")
+
+from apache_beam.options.pipeline_options import PipelineOptions
+
+from tests.integrations.beam.support import pipeline
+from trionode import ConfigError, TaskError
+from trionode.integrations.beam import TrionodeRunner
+
+pytestmark = pytest.mark.usefixtures("cluster")
+
+STEPS = """
+from importlib.resources import files
+
+def greet(_):
+    import punctuation
+    return files("greeter").joinpath("greeting.txt").read_text() + punctuation.END
+"""
+
+
+@pytest.fixture
+def greet(cluster, tmp_path, monkeypatch):
+    """Runs a pipeline that needs a package, its data file and a module, and returns what it wrote."""
+    monkeypatch.chdir(tmp_path)
+    Path("src/greeter").mkdir(parents=True)
+    Path("src/greeter/__init__.py").write_text(STEPS)
+    Path("src/greeter/greeting.txt").write_text("hello")
+    Path("src/punctuation.py").write_text("END = '!'")
+    with (
+        monkeypatch.context() as patch
+    ):  # Briefly, or the nodes in this process would pass it to their workers.
+        patch.syspath_prepend(tmp_path / "src")
+        greeter = importlib.import_module("greeter")
+        importlib.import_module("punctuation")
+
+    def run(*flags):
+        with pipeline(*flags, partitions=1) as p:
+            p | beam.Impulse() | beam.Map(greeter.greet) | beam.Map(Path("out").write_text)
+        return Path("out").read_text()
+
+    yield run
+    del sys.modules["greeter"], sys.modules["punctuation"]
+
+
+def test_code_is_sent_afresh_for_each_pipeline_and_output_stays_in_the_drivers_folder(greet):
+    assert greet("--trionode_code=greeter,punctuation") == "hello!"
+    Path("src/punctuation.py").write_text("END = '??'")
+    assert greet("--trionode_code=./src") == "hello??"
+
+
+def test_a_missing_module_points_to_the_flag(greet):
+    with pytest.raises(TaskError, match="send the driver's copy with --trionode_code=greeter\n"):
+        greet()
+
+
+@pytest.mark.parametrize("given", ["./nowhere", ["json", "./nowhere"], Path("nowhere")])
+def test_code_that_is_not_there_is_refused(given):
+    p = beam.Pipeline(TrionodeRunner(), PipelineOptions([], trionode_code=given))
+    with pytest.raises(ConfigError, match="there is no folder"):
+        p.run()
