@@ -43,7 +43,8 @@ def cluster(nodes, private_home, monkeypatch):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "it_validatesrunner: Beam's own, on cases of its suite")
+    for name in ("it_validatesrunner", "examples_postcommit"):
+        config.addinivalue_line("markers", f"{name}: Beam's own, on cases of its suite")
 
 
 @cache

@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import apache_beam as beam
+import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
 
 RUNNER = "--runner=trionode.integrations.beam.TrionodeRunner"
@@ -12,6 +13,13 @@ RUNNER = "--runner=trionode.integrations.beam.TrionodeRunner"
 
 def pipeline(*flags, partitions=3):
     return beam.Pipeline(options=PipelineOptions([RUNNER, f"--trionode_partitions={partitions}", *flags]))
+
+
+def require_dataframes():
+    pandas = pytest.importorskip("pandas")
+    if not pandas.__version__.startswith("2."):
+        pytest.skip("Beam's DataFrames need pandas 2, which tools/check installs", allow_module_level=True)
+    return pandas
 
 
 def note(path, text=""):
