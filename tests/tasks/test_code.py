@@ -14,9 +14,9 @@ import trio
 from tests.support import MiB
 from tests.support.clusters import proxied_pair, random_bytes
 from tests.tasks.support import received
+from tests.values.support import program_bytes
 from trionode.api.submit import _label
-from trionode.values import encode_function
-from trionode.values.codec import encode_pickle
+from trionode.values import TaskEncoder
 
 
 async def test_a_script_s_functions_classes_and_modules_travel(farm, tmp_path):
@@ -108,9 +108,10 @@ async def test_more_functions_than_a_link_or_a_worker_remembers(driver, monkeypa
         "f.__closure__[0].cell_contents = 9",
         "import json as library",
         "abs = str",
-        "k = [1]; encode_function(f); k[0] = 2",
-        "k = ([1],); encode_function(f); k[0][0] = 2",
-        "class k: x = 1\nencode_function(f); k.x = 2",
+        "f.__annotations__ = {'x': str}",
+        "k = [1]; program(f); k[0] = 2",
+        "k = ([1],); program(f); k[0][0] = 2",
+        "class k: x = 1\nprogram(f); k.x = 2",
     ],
 )
 def test_a_function_is_pickled_once_until_anything_in_it_changes(change):
@@ -124,14 +125,16 @@ def test_a_function_is_pickled_once_until_anything_in_it_changes(change):
             return f
         f = make(0)
     """
-    notebook = {"__name__": "__main__", "encode_function": encode_function}
+    encoders = [TaskEncoder()]
+    notebook = {"__name__": "__main__", "program": lambda fn: encoders[0].encode(fn, (), None).program}
     exec(textwrap.dedent(source), notebook)
-    assert encode_function(notebook["f"]) is encode_function(notebook["f"])
+    assert eval("program(f) is program(f)", notebook)
+    before = eval("program(f)", notebook).manifest.to_bytes()
     exec(change, notebook)
-    fresh = encode_pickle(notebook["f"], "", insist_on_code=True)
-    assert encode_function(notebook["f"]).to_bytes() == fresh.to_bytes()
+    assert eval("program(f)", notebook).manifest.to_bytes() == program_bytes(notebook["f"]) != before
     alive = weakref.ref(notebook["f"])
     del notebook
+    encoders[0].encode(lambda: None, (), None)  # It keeps the latest function.
     gc.collect()
     assert alive() is None
 

@@ -4,27 +4,27 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tests.values.support import FakeRef, stored
+from tests.values.support import FakeRef, program_bytes, round_trip, stored
 from trionode.errors import ConfigError, CorruptObjectError
 from trionode.values import (
+    TaskEncoder,
     decode,
     decode_call,
     decode_exception,
-    encode_call,
+    encode,
     encode_exception,
-    encode_function,
     rebuild,
 )
+
+
+def encode_call(args, kwargs):
+    _, encoded, refs = TaskEncoder().encode(print, args, kwargs)
+    return encoded, refs
 
 
 def call(*args, **kwargs):
     encoded, refs = encode_call(args, kwargs)
     return refs, *decode_call(encoded.kind, encoded.meta, stored(encoded), [[ref.id] for ref in refs])
-
-
-def shipped(fn):
-    encoded = encode_function(fn)
-    return decode(encoded.kind, encoded.meta, encoded.to_bytes())
 
 
 def test_a_call_may_have_no_arguments():
@@ -50,19 +50,19 @@ def test_what_cannot_be_pickled_is_named():
     with pytest.raises(TypeError, match="arguments cannot be pickled"):
         encode_call((lock,), {})
     with pytest.raises(TypeError, match="function cannot be pickled"):
-        encode_function(lambda: lock)
+        program_bytes(lambda: lock)
     with pytest.raises(TypeError, match="pass it as an argument"):
-        encode_function(lambda: ref)
+        program_bytes(lambda: ref)
 
 
 def test_a_functions_bytes_change_only_with_its_state():
     def scaled(factor):
         return lambda x: np.sum(x) * factor
 
-    first = encode_function(scaled(2)).to_bytes()
+    first = encode(scaled(2)).to_bytes()
     scaled(2)([1])
-    assert encode_function(scaled(2)).to_bytes() == first
-    assert encode_function(scaled(3)).to_bytes() != first
+    assert encode(scaled(2)).to_bytes() == first
+    assert encode(scaled(3)).to_bytes() != first
 
 
 def test_a_function_keeps_its_closure_defaults_and_place_in_the_source():
@@ -71,22 +71,22 @@ def test_a_function_keeps_its_closure_defaults_and_place_in_the_source():
         return n * factorial(n - step) if n else unit
 
     factorial.note = "kept"
-    got = shipped(factorial)
+    got = round_trip(factorial)
     assert got is not factorial
     assert (got(5), got.note, got.__doc__, got.__annotations__) == (120, "kept", "Recursive.", {"n": int})
     assert (got.__qualname__, got.__code__.co_filename) == (factorial.__qualname__, __file__)
 
 
 def test_installed_code_goes_by_name():
-    for fn in np.linspace, threading.Thread, len, encode_call:
-        assert encode_function(fn).size < 100
-        assert shipped(fn) is fn
+    for fn in np.linspace, threading.Thread, len, decode_call:
+        assert encode(fn).size < 100
+        assert round_trip(fn) is fn
 
 
 def test_code_from_another_python_is_refused(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(rebuild, "PYTHON", "cpython 3.0")
-        encoded = encode_function(lambda: 1)
+        encoded = encode(lambda: 1)
     with pytest.raises(ConfigError, match=r"cpython 3\.0"):
         decode(encoded.kind, encoded.meta, encoded.to_bytes())
 

@@ -1,25 +1,27 @@
 """Code that only newer Pythons compile, or compile differently, travels from a script to another process."""
 
+import pickle
 import subprocess
 import sys
 from textwrap import dedent
 
 import pytest
 
-from trionode.values import encode_function
+from tests.values.support import run_elsewhere
+from trionode.values import encode
 
 SEND = """
-import sys
-from trionode.values import encode_function
-sent = encode_function(task)
-sys.stdout.buffer.write(sent.meta + sent.to_bytes())
-"""
-RUN = """
-import sys
-from trionode.values import decode, pickles, prefer_by_value
-prefer_by_value()
-meta = sys.stdin.buffer.read(pickles.META.size)
-print(decode("pickle", meta, sys.stdin.buffer.read())())
+import pickle, sys
+from trionode.values import TaskEncoder, encode
+def send(stored):
+    if stored:
+        pickled = encode(task)
+        parts = lambda fn: str(fn()), [(pickled.kind, pickled.meta, pickled.to_bytes())]
+    else:
+        parts = lambda: str(task()), []
+    manifest = TaskEncoder().encode(parts[0], (), None).program.manifest
+    return pickle.dumps((manifest.to_bytes(), parts[1]))
+pickle.dump([send(False), send(True)], sys.stdout.buffer)
 """
 
 
@@ -27,15 +29,16 @@ def since(minor):
     return pytest.mark.skipif(sys.version_info < (3, minor), reason=f"not applicable: before 3.{minor}")
 
 
-def python(program, given=b""):
-    done = subprocess.run([sys.executable, "-c", program], input=given, capture_output=True)
-    assert done.returncode == 0, done.stderr.decode()
-    return done.stdout
-
-
 def elsewhere(script):
-    """What the script's ``task()`` returns in a process that has never seen it, as text."""
-    return python(RUN, python(dedent(script) + SEND)).decode().strip()
+    """What the script's ``task()`` returns in a process that has never seen it, as text.
+
+    It goes there as a task's function, and again as a stored value.
+    """
+    done = subprocess.run([sys.executable, "-c", dedent(script) + SEND], capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    as_function, as_value = map(run_elsewhere, pickle.loads(done.stdout))
+    assert as_function == as_value
+    return as_function
 
 
 SLICES = """
@@ -56,10 +59,10 @@ def test_equal_code_with_slices_gives_equal_bytes_whatever_refers_to_it():
         exec("def task(x): return x[1000:], x[:2000, 1.5:], 'some text'", namespace)
         return namespace["task"]
 
-    first = encode_function(compiled()).to_bytes()
+    first = encode(compiled()).to_bytes()
     again = compiled()
     held = list(again.__code__.co_consts), again.__code__.co_linetable
-    assert held and encode_function(again).to_bytes() == first
+    assert held and encode(again).to_bytes() == first
 
 
 def test_annotations_arrive():
@@ -83,15 +86,6 @@ def test_annotations_arrive():
             return [kind.__name__ for found in hints for kind in found.values()]
     """
     assert elsewhere(script) == "['Fraction', 'Inner', 'int', 'float', 'Point', 'Pair', 'Box']"
-
-
-def test_changed_annotations_are_sent_again():
-    def task(x: int): ...
-
-    before = encode_function(task)
-    assert encode_function(task) is before
-    task.__annotations__ = {"x": str}
-    assert encode_function(task).to_bytes() != before.to_bytes()
 
 
 @since(14)

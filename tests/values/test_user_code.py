@@ -1,14 +1,13 @@
 """The user's own modules reach a worker that cannot import them, and their classes come home."""
 
 import importlib
-import pickle
-import subprocess
 import sys
 
 import cloudpickle
 import pytest
 
-from trionode.values import decode, encode, encode_function
+from tests.values.support import as_task, program_bytes, run_elsewhere
+from trionode.values import decode, encode
 
 SOURCES = {
     "mine/__init__.py": "",
@@ -85,23 +84,10 @@ def through_the_module():
         return mine.tools.count, mine.tools.tag(), mine.shapes.Square(1).area(), str(error)
 """,
 }
-RUNNER = """
-import pickle, sys
-from trionode.values import decode, encode, prefer_by_value
-if sys.argv[1] == "worker":
-    prefer_by_value()
-sys.path += sys.argv[2:]
-fn, *args = [decode(*parts) for parts in pickle.load(sys.stdin.buffer)]
-result = encode(fn(*args))
-pickle.dump((result.kind, result.meta, result.to_bytes()), sys.stdout.buffer)
-"""
 
 
-def elsewhere(fn, *values, role="worker", path=()):
-    objects = [(e.kind, e.meta, e.to_bytes()) for e in (encode_function(fn), *map(encode, values))]
-    command = [sys.executable, "-c", RUNNER, role, *path]
-    output = subprocess.run(command, input=pickle.dumps(objects), stdout=subprocess.PIPE, check=True).stdout
-    return decode(*pickle.loads(output))
+def elsewhere(fn, *values, **options):
+    return run_elsewhere(as_task(fn, *values), **options)
 
 
 @pytest.fixture
@@ -134,15 +120,23 @@ def test_modules_travel_without_the_attributes_that_cannot(mine):
     assert "mine.tools.LOCK was left behind" in message
 
 
-@pytest.mark.parametrize(("role", "expected"), [("reader", (True, 2)), ("worker", (False, 5))])
+@pytest.mark.parametrize(("role", "expected"), [("reader", 2), ("worker", 5)])
 def test_a_reader_imports_the_class_and_a_worker_takes_the_copy(mine, tmp_path, role, expected):
-    def inspect(square):
-        from mine.shapes import Square
+    mine.shapes.SCALE = 5
+    assert (
+        elsewhere(lambda square: square.area(), mine.shapes.Square(1), role=role, path=[tmp_path]) == expected
+    )
 
-        return type(square) is Square, square.area()
+
+def test_an_import_inside_a_function_finds_what_was_sent_and_adds_the_rest(mine, tmp_path):
+    def inspect(square):
+        from mine.shapes import SCALE, Square
+        from mine.tools import LOCK
+
+        return type(square) is Square, square.area(), SCALE, LOCK.locked()
 
     mine.shapes.SCALE = 5
-    assert elsewhere(inspect, mine.shapes.Square(1), role=role, path=[tmp_path]) == expected
+    assert elsewhere(inspect, mine.shapes.Square(1), path=[tmp_path]) == (True, 5, 5, False)
 
 
 def test_a_reader_without_the_module_takes_the_copy(mine):
@@ -160,10 +154,10 @@ def test_a_class_from_main_comes_home_with_its_own_methods():
 def test_a_class_that_cannot_travel_is_stored_by_name_but_a_tasks_function_is_refused(mine):
     encoded = encode(mine.tools.Guarded())
     assert type(decode(encoded.kind, encoded.meta, encoded.to_bytes())) is mine.tools.Guarded
-    with pytest.raises(TypeError, match="lock"):
-        encode_function(mine.tools.locked)
+    with pytest.raises(TypeError, match=r"global LOCK of mine\.tools.*code="):
+        program_bytes(mine.tools.locked)
 
 
 def test_a_function_that_uses_classes_and_modules_gives_the_same_bytes_each_time(mine):
     for fn in mine.shapes.grow, mine.tools.through_the_module:
-        assert encode_function(fn).to_bytes() == encode_function(fn).to_bytes()
+        assert program_bytes(fn) == program_bytes(fn)

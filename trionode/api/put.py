@@ -4,6 +4,7 @@ Small objects go in a message, in batches. A large one is written into the host'
 """
 
 from collections.abc import Iterable
+from itertools import repeat
 from typing import Any, Literal
 
 import numpy as np
@@ -54,8 +55,9 @@ async def store(
 ) -> Ref[Any]:
     """Make an object of the payload. With ``borrow``, a node may serve the caller's own buffers."""
     host = context.host
+    originals = payload.originals if isinstance(payload, Encoded) else ()
     if payload.size >= limits.SMALL_BYTES:
-        return Ref(host, await host.put_large(payload, borrow, progress))
+        return Ref(host, await host.put_large(payload, borrow, progress), originals)
     if isinstance(payload, Encoded):
         data = payload.to_bytes()
     else:
@@ -63,7 +65,7 @@ async def store(
         await context.run_thread(payload.read_into, 0, buffer)
         data = bytes(buffer)
     answer = await host.call(ask.PutSmall([Blob(payload.kind, payload.meta, data)]), Refs)
-    ref: Ref[Any] = Ref(host, answer.ids[0])
+    ref: Ref[Any] = Ref(host, answer.ids[0], originals)
     if progress is not None:
         progress(host.name, len(data), len(data))
     return ref
@@ -111,6 +113,7 @@ async def store_many(
 
     refs: list[Ref[Any]] = []
     batch: list[Blob] = []
+    originals: list[tuple[object, ...]] = []  # Of each value in the batch.
     done_bytes = 0
     unreported_bytes = 0  # Those of the batch, and of the large value before it.
 
@@ -118,7 +121,8 @@ async def store_many(
         nonlocal batch, done_bytes, unreported_bytes
         if batch:
             answer = await context.ask(ask.PutSmall(batch), Refs)
-            refs.extend([Ref(context.host, id) for id in answer.ids])
+            refs.extend(map(Ref, repeat(context.host), answer.ids, originals))
+            originals.clear()
             batch = []
         done_bytes += unreported_bytes
         unreported_bytes = 0
@@ -136,6 +140,7 @@ async def store_many(
                 size = payload.size
                 if size < limits.SMALL_BYTES:
                     batch.append(Blob(payload.kind, payload.meta, payload.to_bytes()))
+                    originals.append(payload.originals)
                 else:
                     await send_batch()  # The refs must stay in order.
                     refs.append(await store(context, payload))

@@ -17,11 +17,12 @@ class Ref(Reference, Generic[T_co]):
     pickled or stored, but any thread and any session of the process may use one.
     """
 
-    __slots__ = ("__weakref__", "_adopted", "_host", "_key", "_live")
+    __slots__ = ("__weakref__", "_adopted", "_host", "_key", "_live", "_originals")
 
-    def __init__(self, host: Host, key: bytes) -> None:
+    def __init__(self, host: Host, key: bytes, originals: tuple[object, ...] = ()) -> None:
         self._host = host
         self._key = key  # The object's id, as the host knows it.
+        self._originals = originals
         # ``release`` deletes this. Of two threads that race to delete an attribute, only one succeeds.
         self._live = True
         # The refs that other sessions took when they were given this one. They end with it.

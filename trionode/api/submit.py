@@ -4,43 +4,38 @@ import functools
 import math
 import os
 import sys
-from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
 import trio
-from xxhash import xxh3_128, xxh3_128_digest
+from xxhash import xxh3_128_digest
 
 from .. import limits, values
 from ..errors import ConfigError, LimitError, PickleRefusedError, TaskTimeoutError
-from ..store.memory.mapping import scratch
 from ..tasks.logs import LEVELS
-from ..values import Encoded, Reference
+from ..values import Encoded
 from ..wire.client_messages import Refs, Submit
 from ..wire.work import Blob, Spec
 from .checks import ErrorTypes, check_count, check_error_types, check_name, check_resources, check_seconds
 from .context import SessionContext
+from .programs import LargeParts
 from .put import store
 from .ref import Ref
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
-# This many are kept in the store after their tasks, so that each goes to a node once.
-_LARGE_FUNCTIONS = 4
-# Hashing a function this large is worth a thread.
-_THREAD_BYTES = 4 * limits.MiB
 _ONE_CPU = {"cpu": 1.0}
 
 
 class TaskSubmitter:
-    """Submits one session's tasks, in the caller's task. It owns the refs to its latest large functions."""
+    """Submits one session's tasks, in the caller's task."""
 
     def __init__(self, context: SessionContext) -> None:
         self._context = context
-        # By digest, with the most recently used last.
-        self._large_functions: OrderedDict[bytes, Ref[Any]] = OrderedDict()
-        # The last small function and its digest. The same one is usually submitted many times.
+        self._encoder = values.TaskEncoder()
+        self._large_parts = LargeParts(context)
+        # The last small manifest and its digest. The same one is usually submitted many times.
         self._latest: tuple[bytes, Blob] | None = None
         self._source: Ref[Any] | None = None  # The session's ``code=``, from its first task on.
         self._storing_source = trio.Lock()
@@ -86,23 +81,27 @@ class TaskSubmitter:
             # In the call, a class of the user's is the same one on the worker as the function sees.
             args = (error_types, *args)
 
-        parts = values.run_briefly(context.with_code, _encode, fn, args, kwargs)
+        encode = self._encoder.encode
+        parts = values.run_briefly(context.with_code, encode, fn, args, kwargs)
         if parts is None:
-            parts = await context.run_in_slices(_encode, fn, args, kwargs)
-        code, arguments, found = parts
+            parts = await context.run_in_slices(encode, fn, args, kwargs)
+        program, arguments, found = parts
         if len(found) > limits.TASK_REFS:
             raise LimitError(f"a task has {len(found)} refs, and the limit is {limits.TASK_REFS}: split it")
 
-        # The function and the arguments each travel in the message if they are small. If not, they become an
-        # object that the task depends on, and the message has its index among the refs.
+        # The program and the arguments each travel in the message if they are small. If not, they become
+        # objects that the task depends on, after the refs among its arguments.
         refs: list[Any] = found
         function: bytes | int
         function_blob = None
-        if code.size < limits.SMALL_BYTES:
-            function, function_blob = self._small_function(code)
+        large = program.large
+        if program.manifest.size < limits.SMALL_BYTES:
+            function, function_blob = self._small_function(program.manifest)
         else:
-            function = len(refs)
-            refs.append(await self._large_function(code))
+            function = len(refs) + len(large)
+            large = [*large, (await self._large_parts.digest(program.manifest), program.manifest)]
+        if large:
+            refs += await self._large_parts.store(large)
         call: Blob | int
         if arguments.size < limits.SMALL_BYTES:
             call = Blob(arguments.kind, arguments.meta, arguments.to_bytes())
@@ -135,7 +134,7 @@ class TaskSubmitter:
             on = check_name(on, "node's name")
         ids = await context.ids(refs) if refs else []
         answer = await context.host.call(Submit(spec, function_blob, ids, retries, on, PYTHON), Refs)
-        return [Ref(context.host, id) for id in answer.ids]
+        return [Ref(context.host, id, program.classes) for id in answer.ids]
 
     async def _store_source(self, payload: Encoded) -> Ref[Any]:
         async with self._storing_source:
@@ -148,20 +147,6 @@ class TaskSubmitter:
         if self._latest is None or self._latest[1].data != data:
             self._latest = xxh3_128_digest(data), Blob(code.kind, code.meta, data)
         return self._latest
-
-    async def _large_function(self, code: Encoded) -> Ref[Any]:
-        if code.size < _THREAD_BYTES:
-            digest = _digest(code)
-        else:
-            digest = await self._context.run_thread(_digest, code)
-        ref = self._large_functions.get(digest)
-        if ref is None:
-            ref = await store(self._context, code)
-            self._large_functions[digest] = ref
-        self._large_functions.move_to_end(digest)
-        while len(self._large_functions) > _LARGE_FUNCTIONS:
-            self._large_functions.popitem(last=False)
-        return ref
 
 
 def _check_returns(returns: int) -> int:
@@ -179,24 +164,6 @@ def _check_time_limit(time_limit: float) -> float | None:
 def _check_kwargs(kwargs: object) -> None:
     if not isinstance(kwargs, Mapping) or not all(isinstance(key, str) for key in kwargs):
         raise ConfigError("kwargs maps the names of the function's parameters to their values")
-
-
-def _encode(
-    fn: object, args: Sequence[object], kwargs: Mapping[str, object] | None
-) -> tuple[Encoded, Encoded, list[Reference]]:
-    code = values.encode_function(fn)
-    call, refs = values.encode_call(args, kwargs)
-    return code, call, refs
-
-
-def _digest(code: Encoded) -> bytes:
-    hasher = xxh3_128()
-    buffer = scratch(limits.BLOCK_BYTES)
-    for start in range(0, code.size, len(buffer)):
-        part = buffer[: code.size - start]
-        code.read_into(start, part)
-        hasher.update(part)
-    return hasher.digest()
 
 
 def _label(fn: object) -> str:

@@ -37,13 +37,11 @@ def encode(value: object, *, allow_pickle: bool = True) -> Encoded:
     return encode_pickle(value, "this value")
 
 
-def encode_pickle(
-    value: object, what: str, *, numbering: Numbering = None, insist_on_code: bool = False
-) -> Encoded:
+def encode_pickle(value: object, what: str, *, numbering: Numbering = None) -> Encoded:
     """``pickler.encode``, imported on first use: a program that pickles nothing never imports cloudpickle."""
     from . import pickler
 
-    return pickler.encode(value, what, numbering, insist_on_code)
+    return pickler.encode(value, what, numbering)
 
 
 def has_views(kind: Kind, meta: bytes) -> bool:

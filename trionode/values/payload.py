@@ -8,9 +8,11 @@ from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_128, xxh3_128_digest
 
 from .. import limits
 from ..records import Kind
+from . import pacing
 
 Array = NDArray[Any]
 Data = bytes | memoryview  # A memoryview here is always flat, with one byte an item.
@@ -38,13 +40,15 @@ class Encoded:
     It keeps those alive and copies none, so they must stay unchanged until it has been read.
     """
 
-    __slots__ = ("_parts", "_starts", "kind", "meta", "random_access", "size")
+    __slots__ = ("_parts", "_starts", "kind", "meta", "originals", "random_access", "size")
 
     def __init__(self, kind: Kind, meta: bytes, size: int, parts: Sequence[Part]) -> None:
         self.kind = kind
         self.meta = meta
         self.size = size
         self.random_access = True
+        # The user's classes and functions in it, which this process would load as themselves.
+        self.originals: tuple[object, ...] = ()
         self._parts = parts
         self._starts: list[int] | None = None  # The offset of each part, worked out on the first read.
 
@@ -70,6 +74,20 @@ class Encoded:
 
     def close(self) -> None:
         """Nothing to do: the buffers go with the last reference to this."""
+
+
+def digest_of(encoded: Encoded) -> bytes:
+    if encoded.size < limits.SMALL_BYTES:
+        return xxh3_128_digest(encoded.to_bytes())
+    pacing.expect(encoded.size // pacing.BYTES_PER_ITEM)
+    hasher = xxh3_128()
+    buffer = np.empty(limits.BLOCK_BYTES, np.uint8).data
+    for start in range(0, encoded.size, len(buffer)):
+        part = buffer[: encoded.size - start]
+        encoded.read_into(start, part)
+        hasher.update(part)
+        pacing.spend(len(part) // pacing.BYTES_PER_ITEM)
+    return hasher.digest()
 
 
 def check_range(offset: int, count: int, size: int) -> None:

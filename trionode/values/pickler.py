@@ -5,66 +5,62 @@ import sys
 from collections.abc import Callable
 from pickle import PickleBuffer
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Protocol
 
 import cloudpickle
 import numpy as np
 import xxhash
 
 from . import layout, paced_pickle, pickles, reducers
-from .by_value.user_code import CODE_TYPES, CodeReducer
+from .by_value import recipes
+from .by_value.origins import CODE_TYPES
+from .by_value.user_code import CodeReducer
 from .payload import Data, Encoded, Part
 from .references import MisplacedReference, Numbering, Reference, number
 from .tensors import TensorReducer, is_tensor_class
 
 
-def encode(value: object, what: str, numbering: Numbering, insist_on_code: bool) -> Encoded:
-    """Lay ``value`` out as ``pickles`` describes. ``what`` names it in the ``TypeError`` if that fails."""
-    stream, buffers = _dump(value, what, numbering, insist_on_code)
-    front = [*stream, layout.size_table(buffers)]
-    digest = xxhash.xxh3_64()
-    for piece in front:
-        digest.update(piece)
-    meta = pickles.META.pack(sum(map(len, stream)), len(buffers), digest.intdigest())
-    size, parts = layout.join(front, buffers)
-    return Encoded("pickle", meta, size, parts)
+class Reducer(Protocol):
+    def reduce(self, obj: Any) -> recipes.Recipe | None:
+        """The recipe for one of ``CODE_TYPES`` or a bare ``object()``, or None to leave it to cloudpickle."""
 
 
-def _dump(
-    value: object, what: str, numbering: Numbering, insist_on_code: bool
-) -> tuple[list[Data], list[Part]]:
-    """The pieces of the stream, and the buffers.
+def encode(value: object, what: str, numbering: Numbering) -> Encoded:
+    """Lay ``value`` out as ``pickles`` describes. ``what`` names it in the ``TypeError`` if that fails.
 
     Code that travels by value drags its globals along, and one of them may be a lock or a connection. Then
-    the user's modules are tried without those attributes and, unless ``insist_on_code``, by name, as pickle
-    would.
+    the user's modules are tried without those attributes, and at last by name, as pickle would.
     """
-    attempts = [CodeReducer(), CodeReducer(keep=_can_pickle)]
-    if not insist_on_code:
-        attempts.append(CodeReducer(by_name=True))
+    attempts = [CodeReducer(), CodeReducer(keep=_can_pickle), CodeReducer(by_name=True)]
     for code in attempts:
         if numbering:
             numbering.clear()
         try:
-            return _Pickler(code, numbering).run(value)
+            encoded = Pickler(code, numbering).run(value)
         except MemoryError:
             raise
         except Exception as error:
             if code.may_prune and code is not attempts[-1]:
                 continue
-            if isinstance(error, MisplacedReference):
-                raise TypeError(*error.args) from None
-            raise TypeError(
-                f"{what} cannot be pickled ({error}): leave out the part that cannot travel, "
-                "or create it where it is used"
-            ) from error
+            raise refusal(what, error) from error
+        encoded.originals = tuple(code.originals)
+        return encoded
     raise AssertionError("the last attempt returns or raises")
+
+
+def refusal(what: str, error: Exception) -> TypeError:
+    if isinstance(error, MisplacedReference):
+        return TypeError(*error.args)
+    return TypeError(
+        f"{what} cannot be pickled ({error}): leave out the part that cannot travel, "
+        "or create it where it is used"
+    )
 
 
 def _can_pickle(value: object) -> bool:
     try:
         # A module that it refers to is pruned in its own turn.
-        _Pickler(CodeReducer(keep=lambda _: False), None).run(value)
+        Pickler(CodeReducer(keep=lambda _: False), None).run(value)
     except Exception:
         return False
     return True
@@ -89,10 +85,10 @@ class _Buffers:
         return [self._sources.pop(buffer, buffer.raw)() for buffer in self._seen]
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """One attempt at one pickle. It chooses the reducer for each object that it meets."""
 
-    def __init__(self, code: CodeReducer, numbering: Numbering) -> None:
+    def __init__(self, code: Reducer, numbering: Numbering) -> None:
         # pickle hands a large bytes object to write() as it is, so keeping the pieces copies nothing.
         self._pieces: list[bytes | bytearray] = []
         self._buffers = _Buffers()
@@ -100,20 +96,32 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._numbering = numbering
         self._tensors = TensorReducer(self._buffers.defer)
         self._met_pandas = False
+        self.types: set[int] = set()  # The id() of the class of each object that is not itself code.
         file = SimpleNamespace(write=paced_pickle.writer(self._pieces))
         super().__init__(file, protocol=5, buffer_callback=self._buffers.collect)
 
-    def run(self, value: object) -> tuple[list[Data], list[Part]]:
+    def run(self, value: object) -> Encoded:
         self.dump(value)
-        return [memoryview(piece) for piece in self._pieces], self._buffers.parts()
+        stream: list[Data] = [memoryview(piece) for piece in self._pieces]
+        buffers = self._buffers.parts()
+        front = [*stream, layout.size_table(buffers)]
+        digest = xxhash.xxh3_64()
+        for piece in front:
+            digest.update(piece)
+        meta = pickles.META.pack(sum(map(len, stream)), len(buffers), digest.intdigest())
+        size, parts = layout.join(front, buffers)
+        return Encoded("pickle", meta, size, parts)
 
     def reducer_override(self, obj: Any) -> Any:
         cls = type(obj)  # Proxies and mocks can fool isinstance().
-        if issubclass(cls, CODE_TYPES):
+        if issubclass(cls, CODE_TYPES) or cls is object:
             recipe = self._code.reduce(obj)
             if recipe is None:
-                return super().reducer_override(obj)
-            return recipe
+                self.types.add(id(cls))
+            return recipe or super().reducer_override(obj)
+        self.types.add(id(cls))
+        if cls in recipes.BY_TYPE:
+            return recipes.BY_TYPE[cls](obj) or NotImplemented
         if issubclass(cls, Reference):
             return pickles.argument, (number(obj, self._numbering),)
         if cls in copyreg.dispatch_table:
@@ -124,6 +132,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         package = str(cls.__module__).partition(".")[0]
         if package == "pandas":
             self._met_pandas = True
+        elif package == "dataclasses":
+            return recipes.marker(obj)
         elif package == "pyarrow":
             return reducers.reduce_arrow(obj, sys.modules["pyarrow"])
         elif package == "torch" or is_tensor_class(cls):

@@ -11,15 +11,16 @@ import marshal
 import os
 import sys
 import typing
+from collections import ChainMap
 from collections.abc import Callable
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from ..errors import ConfigError
-from .by_value import origins, slices
-
-ImportPath = tuple[Any, str] | None  # The module and qualified name by which the sender could import it.
+from . import class_builder
+from .by_value import keys, origins, slices
+from .by_value.origins import Address
 
 PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 FUNCTION_ATTRIBUTES = (
@@ -34,7 +35,12 @@ FUNCTION_ATTRIBUTES = (
 )
 
 classes: WeakValueDictionary[str, type] = WeakValueDictionary()  # All that were sent or rebuilt here.
-copies: WeakKeyDictionary[type, ImportPath] = WeakKeyDictionary()  # Those that were rebuilt.
+copies: WeakKeyDictionary[type, Address] = WeakKeyDictionary()  # Those that were rebuilt.
+
+# On a worker. The session's own functions and classes, which no stored pickle may change.
+sent_here: WeakKeyDictionary[Any, Address] = WeakKeyDictionary()
+# On a worker. Those that the running task knows, by key and by address. To it, these are the originals.
+of_task: ChainMap[object, Any] = ChainMap({}, {})
 
 _by_value = False
 _source_folder: str | None = None
@@ -75,9 +81,11 @@ def _imported(name: str | None) -> ModuleType | None:
         return None
 
 
-def _original(address: ImportPath) -> Any:
+def _original(address: Address) -> Any:
     if address is None:
         return None
+    if address in of_task:
+        return of_task[address]
     module_name, qualname = address
     return origins.find(_imported(module_name), qualname)
 
@@ -114,12 +122,12 @@ def missing(module: str, left_out: list[str], name: str) -> None:
     if name in left_out:
         raise AttributeError(
             f"{module}.{name} was left behind because it cannot be pickled, or uses something that cannot: "
-            f"create that where it is used, or install {module} on every node"
+            f"create that where it is used, or send the source with code=[{module.partition('.')[0]!r}]"
         )
     raise AttributeError(f"module {module!r} has no attribute {name!r}")
 
 
-def function(address: ImportPath, code: CodeType, home: ModuleType) -> Any:
+def function(address: Address, code: CodeType, home: ModuleType) -> Any:
     original = _original(address)
     if isinstance(original, FunctionType):
         return original
@@ -142,16 +150,18 @@ def fill_function(fn: FunctionType, state: tuple[Any, ...]) -> None:
         setattr(fn, key, value)
 
 
-def klass(address: ImportPath, key: str, make: Callable[..., type], args: tuple[object, ...]) -> type:
-    known = classes.get(key)
-    if known is not None:
-        return known
-    original = _original(address)
-    if isinstance(original, type):
-        return original
-    made = make(*args)
-    classes[key] = made
-    copies[made] = address
+def klass(address: Address, key: str, make: Callable[..., type], args: tuple[object, ...]) -> type:
+    made = of_task.get(key, of_task.get(address, classes.get(key)))
+    if made is None:
+        made = _original(address)
+    if not isinstance(made, type):
+        made = make(*args)
+        classes[key] = made
+        copies[made] = address
+        class_builder.built.add(made)
+        keys.adopt(made, key)
+    if _by_value and address is not None:
+        of_task[address] = made  # What other processes stored of this class then meets in it.
     return made
 
 
@@ -163,18 +173,38 @@ def fill_class(cls: type, state: tuple[Callable[[type, object], object], object,
         fill(cls, attributes)
 
 
-def cached_function(address: ImportPath, fn: Callable[..., object], parameters: dict[str, Any]) -> Any:
+def class_attribute(cls: type, name: str, value: object) -> None:
+    if cls in copies:
+        class_builder.set_attribute(cls, name, value)
+
+
+def finish_class(cls: type, state: list[None]) -> None:
+    """Nothing is left to do: the state is the calls to ``class_attribute``, which have been made by now."""
+
+
+def fill_member(member: object, attributes: dict[str, object]) -> None:
+    if type(member) in copies:
+        vars(member).update(attributes)
+
+
+def cached_function(address: Address, fn: Callable[..., object], parameters: dict[str, Any]) -> Any:
     return _original(address) or functools.lru_cache(**parameters)(fn)
 
 
-def new_type(address: ImportPath, home: str, name: str, base: object) -> Any:
+def new_type(address: Address, home: str, name: str, base: object) -> Any:
     return _original(address) or _declare(typing.NewType, home, name, base)
 
 
 def type_variable(
-    address: ImportPath, home: str, name: str, constraints: tuple[object, ...], options: dict[str, object]
+    address: Address, home: str, name: str, constraints: tuple[object, ...], options: dict[str, object]
 ) -> Any:
     return _original(address) or _declare(typing.TypeVar, home, name, *constraints, **options)
+
+
+def type_parameter(
+    address: Address, kind: Any, home: str, args: tuple[object, ...], options: dict[str, object]
+) -> Any:
+    return _original(address) or _declare(kind, home, *args, **options)
 
 
 def forward_reference(text: str, options: dict[str, Any], extra_names: dict[str, object] | None) -> Any:
@@ -183,7 +213,13 @@ def forward_reference(text: str, options: dict[str, Any], extra_names: dict[str,
     return made
 
 
-def type_alias(address: ImportPath, home: str, declaration: str, scope: dict[str, Any]) -> Any:
+def plain_type_alias(address: Address, home: str, name: str, value: object, parameters: object) -> Any:
+    """An alias takes its module from the code that makes it, for good."""
+    scope = {"__name__": home, "typing": typing, "name": name, "value": value, "parameters": parameters}
+    return _original(address) or eval("typing.TypeAliasType(name, value, type_params=parameters)", scope)
+
+
+def type_alias(address: Address, home: str, declaration: str, scope: dict[str, Any]) -> Any:
     """Only a ``type`` statement can make an alias before its value, which may mention the alias itself.
 
     The value arrives later, in ``scope``.

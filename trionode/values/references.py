@@ -6,6 +6,9 @@ class Reference:
 
     __slots__ = ()
 
+    # The user's classes and functions that its value may hold. A task that is given it gets them as they are then.
+    _originals: tuple[object, ...] = ()
+
 
 class MisplacedReference(TypeError):
     """Distinct, so that it is not reworded as a failure to pickle."""

@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import mmap
 import time
 from collections import deque
 from collections.abc import Callable
@@ -38,7 +39,7 @@ _STORING = "could not store its result"
 class Runner:
     """Turns an ``Execute`` into a ``Returned`` or a ``Raised``, in the worker's main thread.
 
-    Owns the functions that the worker has been sent. A lease on an argument ends with its last view, which a
+    Owns the code that the worker has been sent. A lease on an argument ends with its last view, which a
     task may keep for as long as it likes.
     """
 
@@ -49,15 +50,15 @@ class Runner:
         self._code = ActiveCode(self._working_folder.move_to)
         self._unleased: deque[int] = deque()  # The numbers of the leases that have ended. Any thread adds.
         self._new_leases = 0  # How many the latest job came with.
-        self._definitions: dict[bytes, Blob] = {}  # Small functions as they were sent, by key.
-        self._functions: dict[bytes, Any] = {}  # Those that have been loaded, small or large.
+        self._workspace = values.Workspace(_resident_bytes)
+        self._manifests: dict[bytes, Blob] = {}  # The small ones as they were sent, by key.
+        self._latest: tuple[bytes, values.Manifest] | None = None  # The last task's, with its key.
 
     def define(self, job: Execute) -> None:
         if job.forget:
-            self._definitions.clear()
-            self._functions.clear()
+            self._manifests.clear()
         if job.function is not None:
-            self._definitions[job.function_key] = job.function
+            self._manifests[job.function_key] = job.function
 
     def run(self, job: Execute) -> Returned | Raised:
         spec = job.spec
@@ -104,12 +105,11 @@ class Runner:
         if job.code is not None:
             self._code.use(job.code)
         inputs: list[Blob | Contents] = [blob or next(large) for blob in job.small]
-        function = self._load_function(job, inputs)
-        # A large function and a large call come last, and are not among the values of the task's refs.
-        ref_count = len(inputs)
-        for part in spec.function, spec.call:
-            if isinstance(part, int):
-                ref_count -= 1
+        manifest = self._manifest(job, inputs)
+        # After the values of the task's refs come the large parts of its program, and then a large call.
+        end = len(inputs) - isinstance(spec.function, int) - isinstance(spec.call, int)
+        ref_count = end - manifest.large_count
+        function = self._workspace.load(manifest, inputs[ref_count:end])
         arguments = [
             values.decode(input.kind, input.meta, input.data, copy=spec.copy, private=_private(input))
             for input in inputs[:ref_count]
@@ -124,14 +124,13 @@ class Runner:
         )
         return function, args, kwargs
 
-    def _load_function(self, job: Execute, inputs: list[Blob | Contents]) -> Any:
+    def _manifest(self, job: Execute, inputs: list[Blob | Contents]) -> values.Manifest:
         key = job.function_key
-        if key not in self._functions:
+        if self._latest is None or self._latest[0] != key:
             place = job.spec.function
-            code = self._definitions[key] if isinstance(place, bytes) else inputs[place]
-            # A copy, since a function outlives its task and must not pin the store.
-            self._functions[key] = values.decode(code.kind, code.meta, code.data, copy=True)
-        return self._functions[key]
+            stored = self._manifests[key] if isinstance(place, bytes) else inputs[place]
+            self._latest = key, values.Manifest.decode(stored.data)
+        return self._latest[1]
 
     def _open_large(self, large: list[Mapped]) -> list[Contents]:
         if not large:
@@ -161,6 +160,13 @@ class Runner:
             gc.collect()  # A view caught in a reference cycle would pin the store until the next collection.
         self._new_leases = 0  # What is left was kept on purpose, and is not worth a collection each time.
         return [self._unleased.popleft() for _ in range(len(self._unleased))]
+
+
+def _resident_bytes() -> int:
+    """Those that are this process's own: views of the store do not count."""
+    with open("/proc/self/statm") as file:
+        _, resident, shared, *_ = map(int, file.read().split())
+    return (resident - shared) * mmap.PAGESIZE
 
 
 def _private(input: Blob | Contents) -> CopyOnWriteMapper | None:

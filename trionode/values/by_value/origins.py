@@ -1,19 +1,45 @@
 """Where code comes from, and what it refers to."""
 
 import dis
+import enum
 import functools
+import importlib.util
 import os
 import site
 import sys
 import sysconfig
+import typing
 from collections.abc import Iterable
 from contextvars import ContextVar
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
+from typing import Any
+
+Address = tuple[Any, str] | None  # The module and qualified name by which the sender could import it.
+
+CachedFunction = type(functools.cache(len))
+# What travels by name if it is installed, and by value if it is the user's own.
+CODE_TYPES: tuple[Any, ...] = (
+    FunctionType,
+    type,
+    ModuleType,
+    CachedFunction,
+    enum.Enum,
+    typing.TypeVar,
+    typing.ParamSpec,
+    typing.TypeVarTuple,
+    typing.NewType,
+)
+if sys.version_info >= (3, 12):
+    CODE_TYPES += (typing.TypeAliasType,)
+
+CLASS_SCOPE = "__classdict__"  # The cell through which an annotation sees the attributes of its class.
 
 MAIN_MODULES = "__main__", "__mp_main__"  # Another process has its own, so these are never found by name.
 
 _GLOBAL_OPS = "LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"
-
+_IMPORT_MACHINERY = "__builtins__", "__loader__", "__spec__", "__cached__", "__path__"
+_HEAP_TYPE = 1 << 9
+_IMMUTABLE_TYPE = 1 << 8
 
 # The real paths of the files that go to the workers as source, while a task is being pickled for them.
 shipped_files: ContextVar[frozenset[str]] = ContextVar("shipped_files", default=frozenset())
@@ -66,6 +92,54 @@ def find(module: object, qualname: str) -> object:
     return module
 
 
+def address_of(obj: object) -> Address:
+    home = getattr(obj, "__module__", None)
+    name = getattr(obj, "__qualname__", None) or getattr(obj, "__name__", "")
+    if home in MAIN_MODULES or find(sys.modules.get(home or ""), name) is not obj:
+        return None
+    return home, name
+
+
+def goes_by_name(obj: Any) -> bool:
+    """Whether a module, class or function is one that the other side has too."""
+    if issubclass(type(obj), ModuleType):
+        return is_installed(obj.__name__) and sys.modules[obj.__name__] is obj
+    if issubclass(type(obj), type) and obj.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE:
+        return True  # It is written in C. Some have no address, and cloudpickle knows those.
+    return is_installed(getattr(obj, "__module__", None)) and address_of(obj) is not None
+
+
+def module_of(namespace: dict[str, Any]) -> ModuleType | None:
+    """The imported module that has these globals."""
+    module = sys.modules.get(namespace.get("__name__") or "")
+    return module if getattr(module, "__dict__", None) is namespace else None
+
+
+def library_of(fn: FunctionType) -> ModuleType | None:
+    """The installed module whose globals ``fn`` has, as the wrapper from a library's decorator does."""
+    module = module_of(fn.__globals__)
+    return module if module is not None and is_installed(module.__name__) else None
+
+
+def module_attributes(namespace: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in list(namespace.items()) if name not in _IMPORT_MACHINERY}
+
+
+def computes_annotations(fn: FunctionType) -> bool:
+    return fn.__code__.co_name == "__annotate__"
+
+
+def named_in_class(code: CodeType, class_dict: dict[str, Any]) -> dict[str, Any]:
+    """The attributes of its class that an annotation names, but for slots, which are made after it."""
+    used, _ = names_in(code)
+    slot_types = MemberDescriptorType, GetSetDescriptorType
+    return {
+        name: class_dict[name]
+        for name in (*used, *code.co_freevars)
+        if name in class_dict and type(class_dict[name]) not in slot_types
+    }
+
+
 def unevaluated_annotations(fn: FunctionType) -> object:
     """The dict of annotations or, since Python 3.14, the function that would compute it.
 
@@ -87,6 +161,34 @@ def names_in(code: CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
             used += nested_used
             names += nested_names
     return tuple(dict.fromkeys(used)), tuple(dict.fromkeys(names))
+
+
+@functools.lru_cache(maxsize=4096)
+def imports_in(code: CodeType) -> tuple[str, ...]:
+    """The modules that ``code`` and the code nested in it import. A relative name keeps its dots."""
+    found = []
+    ops = [op for op in dis.get_instructions(code) if op.opname != "EXTENDED_ARG"]
+    for index, op in enumerate(ops):
+        if op.opname == "IMPORT_NAME":
+            level = ops[index - 2].argval
+            found.append("." * level + op.argval)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            found += imports_in(constant)
+    return tuple(found)
+
+
+def own_imports(fn: FunctionType) -> list[ModuleType]:
+    """The user's modules that ``fn`` imports as it runs, among those that this process has imported."""
+    found = []
+    for written in imports_in(fn.__code__):
+        try:
+            name = importlib.util.resolve_name(written, fn.__globals__.get("__package__"))
+        except ImportError:  # The function will say so itself.
+            continue
+        if name in sys.modules and not is_installed(name):
+            found.append(sys.modules[name])
+    return found + submodules(found, names_in(fn.__code__)[1])
 
 
 def submodules(values: Iterable[object], names: tuple[str, ...]) -> list[ModuleType]:

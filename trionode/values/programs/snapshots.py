@@ -1,11 +1,11 @@
 """Tells when a function would pickle as it did before, which takes a fraction of the time of pickling it."""
 
-import sys
+import operator
 import weakref
 from types import BuiltinFunctionType, CodeType, FunctionType, GenericAlias, ModuleType, NoneType, UnionType
 from typing import Any
 
-from . import origins
+from ..by_value import origins
 
 _ATOMS = frozenset({NoneType, bool, int, float, complex, str, bytes})
 _MOST_PARTS = 500
@@ -30,6 +30,8 @@ def snapshot(fn: FunctionType) -> list[object] | None:
         elif cls is GenericAlias or cls is UnionType:
             parts += getattr(part, "__origin__", None), *part.__args__
         elif cls is FunctionType and not _goes_by_name(part):
+            if _reaches_further(part):
+                return None
             parts[index] = weakref.ref(part)
             if part not in seen:
                 seen.add(part)
@@ -37,6 +39,12 @@ def snapshot(fn: FunctionType) -> list[object] | None:
         elif cls is not CodeType and not _goes_by_name(part):
             return None
     return parts
+
+
+def _reaches_further(fn: FunctionType) -> bool:
+    """Whether it may use variables that its code does not name as globals."""
+    used, _ = origins.names_in(fn.__code__)
+    return "globals" in used or bool(origins.imports_in(fn.__code__) and origins.own_imports(fn))
 
 
 def _contents(fn: FunctionType) -> list[object]:
@@ -66,9 +74,19 @@ def _contents(fn: FunctionType) -> list[object]:
 
 def _goes_by_name(obj: Any) -> bool:
     cls = type(obj)
-    if cls is ModuleType:
-        return origins.is_installed(obj.__name__) and sys.modules[obj.__name__] is obj
-    if cls is FunctionType or cls is BuiltinFunctionType or issubclass(cls, type):
-        home = obj.__module__
-        return origins.is_installed(home) and origins.find(sys.modules[home], obj.__qualname__) is obj
+    if cls is ModuleType or cls is FunctionType or cls is BuiltinFunctionType or issubclass(cls, type):
+        return origins.goes_by_name(obj)
     return False
+
+
+def are_twins(one: FunctionType, other: FunctionType) -> bool:
+    """Whether no task could tell them apart, as with the lambdas that one line of a loop makes."""
+    return (
+        one.__code__ is other.__code__
+        and one.__globals__ is other.__globals__
+        and all(map(operator.is_, one.__closure__ or (), other.__closure__ or ()))
+        and one.__defaults__ is other.__defaults__
+        and one.__kwdefaults__ is other.__kwdefaults__
+        and not one.__dict__
+        and not other.__dict__
+    )

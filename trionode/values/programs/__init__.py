@@ -1,0 +1,11 @@
+"""A task's *program*: its callable, and the state of all the user's code that it can reach.
+
+That code is made of *definitions*, which have an identity: functions, classes, members of enums, namespaces
+and cells. Each has *variables*: a namespace its globals, a class its attributes, a cell its contents.
+
+A worker makes a definition once, and then sets a variable only when the submitter's has changed. So a task sees
+what it would at home, and what earlier tasks of its session have cached.
+
+``walker`` finds the definitions, ``packing`` turns them into the ``format``, and ``workspace`` loads that on a
+worker. Both ends run the same release of the protocol and no program is kept, so the format is free to change.
+"""

@@ -1,0 +1,325 @@
+"""Finds the user's code that a value leads to, and pickles each variable of it that is no constant."""
+
+import enum
+import importlib
+import sys
+from collections.abc import Callable
+from functools import partial
+from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
+from typing import Any
+
+from .. import pacing, rebuild
+from ..by_value import classes, keys, origins, recipes
+from ..pickler import Pickler
+from ..references import Numbering
+from . import constants, workspace
+from .format import CONTENTS, LABEL_NAMES, LABELS
+from .graph import Definition, Node, Variable
+
+# Anything longer is not worth sending in every header.
+_CONSTANT_CHARACTERS = 4096
+_CONSTANT_PARTS = 64
+_ITEMS_PER_VARIABLE = 30  # As ``pacing`` counts work.
+
+
+class Reducer:
+    """For one pickle of a program: each definition in it is only a key, which the worker looks up."""
+
+    def __init__(self, walker: "Walker") -> None:
+        self._walker = walker
+        self.mentioned: list[Node] = []
+
+    def reduce(self, obj: Any) -> recipes.Recipe | None:
+        cls = type(obj)
+        if cls is object:  # A marker, such as the default that means "not given".
+            return workspace.declare, (keys.of_value(obj, small=True), object, ())
+        if cls in recipes.DECLARED and not origins.goes_by_name(obj):
+            make, args, *rest = recipes.declaration(obj, None)
+            return workspace.declare, (keys.of_value(obj, small=True) + obj.__name__, make, args), *rest
+        node = self._walker.mention(obj)
+        if node is not None:
+            self.mentioned.append(node)
+            return workspace.look_up, (node.key,)
+        if issubclass(cls, ModuleType):
+            return importlib.import_module, (obj.__name__,)
+        return None
+
+
+class Walker:
+    """Builds the graph of one program. A definition's variables wait in a queue, so that nothing recurses far."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.definitions: list[Definition] = []  # Each after those that it needs.
+        self._by_id: dict[int, Node | None] = {}  # None for what goes by name.
+        self._alive: list[object] = []  # All that is in ``_by_id``, so that no id comes twice.
+        self._queue: list[Callable[[], None]] = []
+        self._lists_subclasses = False  # Some function calls ``__subclasses__``.
+
+    def finish(self) -> None:
+        while self._queue:
+            self._queue.pop()()
+        if self._lists_subclasses:
+            self._want_subclasses()
+
+    def _want_subclasses(self) -> None:
+        for definition in self.definitions:  # The list grows as the loop goes.
+            if definition.kind == "class":
+                definition.wants += filter(None, map(self.mention, type.__subclasses__(definition.target)))
+                while self._queue:
+                    self._queue.pop()()
+
+    # Variables
+
+    def variable(
+        self,
+        holder: Definition | None,
+        name: str,
+        value: object,
+        label: str = "",
+        numbering: Numbering = None,
+    ) -> Variable:
+        pacing.spend(_ITEMS_PER_VARIABLE)
+        variable = Variable(holder, name, value, label)
+        self.nodes.append(variable)
+        if holder is not None:
+            holder.variables[name] = variable
+        if name in constants.TABLES and type(value) is dict:
+            value = tuple(value.values())
+        if not self._is_constant(value, variable.requires):
+            self._pickle(variable, numbering)
+        return variable
+
+    def _is_constant(self, value: Any, mentioned: list[Node]) -> bool:
+        cls = type(value)
+        if cls is str or cls is bytes:
+            return len(value) <= _CONSTANT_CHARACTERS
+        if cls in constants.ATOMS:
+            return True
+        parts = constants.parts(value)
+        if parts is not None:
+            return len(parts) <= _CONSTANT_PARTS and all(self._is_constant(part, mentioned) for part in parts)
+        if cls is BuiltinFunctionType:
+            return origins.goes_by_name(value)
+        if cls in recipes.DECLARED or not issubclass(cls, origins.CODE_TYPES):
+            return False
+        node = self.mention(value)
+        if node is not None:
+            mentioned.append(node)
+        return node is not None or not issubclass(cls, enum.Enum)
+
+    def _pickle(self, variable: Variable, numbering: Numbering) -> None:
+        reducer = Reducer(self)
+        pickler = Pickler(reducer, numbering)
+        try:
+            variable.pickled = pickler.run([variable.value] if variable.holder else variable.value)
+        except MemoryError:
+            raise
+        except Exception as error:
+            variable.error = error
+            return
+        variable.requires = reducer.mentioned
+        variable.memo = pickler.memo
+        variable.has_instances = any(map(self._by_id.get, pickler.types))
+
+    def _require_all(self, holder: Definition, values: dict[str, Any], label: str) -> None:
+        """``label`` has a place for the name. Names with underscores around them are details."""
+        for name, value in values.items():
+            named = "" if name.startswith(("__", "<")) else label.replace("{}", name)
+            holder.requires.append(self.variable(holder, name, value, named))
+
+    # Definitions
+
+    def mention(self, obj: Any) -> Node | None:
+        """The node of one of ``origins.CODE_TYPES``, or None if it is not the user's own."""
+        if id(obj) not in self._by_id:
+            self._alive.append(obj)
+            self._by_id[id(obj)] = self._define(obj)
+        return self._by_id[id(obj)]
+
+    def _define(self, obj: Any) -> Node | None:
+        cls = type(obj)
+        if issubclass(cls, enum.Enum):
+            return self._member(obj)
+        if origins.goes_by_name(obj):
+            return None
+        if issubclass(cls, ModuleType):
+            return self._module(obj)
+        if issubclass(cls, type):
+            definition = self._class(obj)
+        elif cls is FunctionType:
+            definition = self._function(obj)
+        else:
+            definition = self._cached_function(obj)
+        definition.address = origins.address_of(obj)
+        self._queue.append(partial(self._want_own_name, definition))
+        return definition
+
+    def _add(self, definition: Definition, target: object, *needs: Node | None) -> Definition:
+        definition.target = target
+        definition.needs = [node for node in needs if node is not None]
+        definition.requires += definition.needs
+        self.nodes.append(definition)
+        self.definitions.append(definition)
+        return definition
+
+    def _want_own_name(self, definition: Definition) -> None:
+        """With that, ``pickle`` can find it on the worker, and the worker knows that it is in use."""
+        obj = definition.target
+        module = sys.modules.get(getattr(obj, "__module__", None) or "")
+        name = getattr(obj, "__qualname__", "")
+        if module is not None and vars(module).get(name) is obj and not origins.goes_by_name(module):
+            self._use_globals(definition.wants, self._namespace(vars(module), module), (name,))
+
+    def _class(self, cls: type) -> Definition:
+        definition = Definition(keys.of(cls), "class", f"the class {cls.__qualname__}")
+        if cls not in rebuild.sent_here:
+            rebuild.classes[definition.key] = cls  # A result that names it is then loaded with this one.
+        self._add(definition, cls, *map(self.mention, (type(cls), *cls.__bases__)))
+        try:
+            definition.args = classes.outline(cls)
+        except classes.CannotCopy as error:
+            definition.error = error
+            return definition
+        label = f"the attribute {{}} of the class {cls.__qualname__}"
+        self._queue.append(partial(self._require_all, definition, classes.attributes(cls), label))
+        return definition
+
+    def _member(self, member: enum.Enum) -> Definition | None:
+        owner = self.mention(type(member))
+        if owner is None or not classes.is_member(member):
+            return None
+        name = f"{type(member).__qualname__}.{member._name_}"
+        definition = self._add(Definition(f"{owner.key}.{member._name_}", "member"), member, owner)
+        definition.args = classes.member_outline(member)
+        attributes = classes.member_attributes(member)
+        self._queue.append(
+            partial(self._require_all, definition, attributes, f"the attribute {{}} of {name}")
+        )
+        return definition
+
+    def _cached_function(self, cached: Any) -> Definition:
+        definition = self._add(Definition(keys.of(cached), "cached"), cached)
+        definition.args = (cached.cache_parameters(),)
+        attributes = {name: value for name, value in vars(cached).items() if name != "cache_parameters"}
+        self._queue.append(partial(self._require_all, definition, attributes, ""))
+        return definition
+
+    def _function(self, fn: FunctionType) -> Definition:
+        library = origins.library_of(fn)
+        namespace = None if library is not None else self._namespace(fn.__globals__, fn)
+        names = fn.__code__.co_freevars
+        cells = [self._cell(cell, fn, name) for cell, name in zip(fn.__closure__ or (), names, strict=True)]
+        definition = self._add(Definition(keys.of(fn), "function"), fn, namespace, *cells)
+        definition.args = fn.__code__, library
+        self._queue.append(partial(self._fill_function, definition, namespace, cells))
+        return definition
+
+    def _fill_function(
+        self, definition: Definition, namespace: Definition | None, cells: list[Definition]
+    ) -> None:
+        fn = definition.target
+        used, names = origins.names_in(fn.__code__)
+        # Code runs without what its annotations name. Only asking for those would miss it.
+        uses = definition.wants if origins.computes_annotations(fn) else definition.requires
+        values = self._use_cells(uses, cells, fn)
+        if namespace is not None:
+            self._use_globals(uses, namespace, used)
+            values += [fn.__globals__.get(name) for name in used]
+            if "globals" in used:
+                self._use_globals(
+                    definition.wants, namespace, tuple(origins.module_attributes(fn.__globals__))
+                )
+            for module in origins.own_imports(fn):
+                present = tuple(name for name in names if name in vars(module))
+                self._use_globals(
+                    definition.wants, self._namespace(vars(module), module), present, modules=False
+                )
+        if "__subclasses__" in names:
+            self._lists_subclasses = True
+        attributes = _function_attributes(fn, origins.submodules(values, names))
+        self._require_all(definition, attributes, f"the attribute {{}} of the function {fn.__qualname__}")
+        for name in "__defaults__", "__kwdefaults__":
+            if name in definition.variables:
+                definition.variables[name].label = f"a default argument of {fn.__qualname__}"
+
+    def _cell(self, cell: CellType, fn: FunctionType, name: str) -> Definition:
+        if name == origins.CLASS_SCOPE:  # Each function gets its own, with only what it names.
+            scope = CellType(origins.named_in_class(fn.__code__, cell.cell_contents))
+            return self._add(Definition(f"{keys.of(fn)}.scope", "cell"), scope)
+        known = self._by_id.get(id(cell))
+        key = keys.of_part(cell, fn)
+        if isinstance(known, Definition):
+            return known
+        definition = self._by_id[id(cell)] = self._add(Definition(key, "cell"), cell)
+        return definition
+
+    def _use_cells(self, uses: list[Node], cells: list[Definition], fn: FunctionType) -> list[object]:
+        """Returns their contents."""
+        values = []
+        for cell, name in zip(cells, fn.__code__.co_freevars, strict=True):
+            try:
+                contents = cell.target.cell_contents
+            except ValueError:  # The variable is not assigned yet.
+                continue
+            label = (
+                "" if origins.library_of(fn) else f"the variable {name} that {fn.__qualname__} closes over"
+            )
+            uses.append(cell.variables.get(CONTENTS) or self.variable(cell, CONTENTS, contents, label))
+            values.append(contents)
+        return values
+
+    def _namespace(self, namespace: dict[str, Any], owner: object) -> Definition:
+        known = self._by_id.get(id(namespace))
+        key = keys.of_part(namespace, owner)
+        if isinstance(known, Definition):
+            return known
+        module = origins.module_of(namespace)
+        if module is not None:
+            keys.of_part(namespace, module)
+        definition = self._by_id[id(namespace)] = self._add(Definition(key, "namespace"), namespace)
+        definition.absent = []
+        definition.args = namespace.get("__name__"), namespace.get("__package__"), module is not None
+        return definition
+
+    def _module(self, module: ModuleType) -> Node:
+        """Code that has the module itself may use any of its attributes."""
+        namespace = self._namespace(vars(module), module)
+        whole = Node()
+        whole.key = namespace.key
+        whole.requires.append(namespace)
+        self.nodes.append(whole)
+        names = tuple(origins.module_attributes(vars(module)))
+        self._queue.append(partial(self._use_globals, whole.wants, namespace, names))
+        self._queue.append(partial(setattr, namespace, "absent", None))
+        return whole
+
+    def _use_globals(
+        self, uses: list[Node], namespace: Definition, names: tuple[str, ...], *, modules: bool = True
+    ) -> None:
+        values = namespace.target
+        uses.append(namespace)
+        for name in names:
+            variable = namespace.variables.get(name)
+            if variable is not None:
+                uses.append(variable)
+            elif name not in values:
+                if namespace.absent is not None:
+                    namespace.absent.append(name)
+            elif modules or not isinstance(values[name], ModuleType):
+                label = f"the global {name} of {values.get('__name__')}"
+                uses.append(self.variable(namespace, name, values[name], label))
+
+
+def _function_attributes(fn: FunctionType, submodules: list[ModuleType]) -> dict[str, Any]:
+    """Those that it has. The submodules that its code names come with its labels, to be imported."""
+    annotations = origins.unevaluated_annotations(fn)
+    optional = {
+        "__defaults__": fn.__defaults__,
+        "__kwdefaults__": fn.__kwdefaults__,
+        "__annotate__" if callable(annotations) else "__annotations__": annotations,
+        "__type_params__": getattr(fn, "__type_params__", None),
+    }
+    attributes = {name: value for name, value in optional.items() if value}
+    attributes[LABELS] = *[getattr(fn, name) for name in LABEL_NAMES], *submodules
+    return attributes | vars(fn)
