@@ -238,6 +238,9 @@ class Walker:
         if "__subclasses__" in names:
             self._lists_subclasses = True
         attributes = _function_attributes(fn, origins.submodules(values, names))
+        if namespace is None:  # A library made it, so its parts would mean nothing to the user.
+            self._require_all(definition, attributes, "")
+            return
         self._require_all(definition, attributes, f"the attribute {{}} of the function {fn.__qualname__}")
         for name in "__defaults__", "__kwdefaults__":
             if name in definition.variables:
