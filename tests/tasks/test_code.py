@@ -16,7 +16,7 @@ from tests.support.clusters import proxied_pair, random_bytes
 from tests.tasks.support import received
 from tests.values.support import program_bytes
 from trionode.api.submit import _label
-from trionode.values import TaskEncoder
+from trionode.values.programs.encoder import TaskEncoder
 
 
 async def test_a_script_s_functions_classes_and_modules_travel(farm, tmp_path):
@@ -111,6 +111,13 @@ async def test_more_functions_than_a_link_or_a_worker_remembers(driver, monkeypa
         "f.__annotations__ = {'x': str}",
         "k = [1]; program(f); k[0] = 2",
         "k = ([1],); program(f); k[0][0] = 2",
+        "k = [[1], []]; program(f); k[1].append(k[0].pop())",
+        "k = {'a': 1}; program(f); k['b'] = k.pop('a')",
+        "class C: ...\nk = C(); program(f); k.x = 2",
+        "class C: __slots__ = 'x'\nk = C(); program(f); k.x = 2",
+        "import collections; k = collections.deque(); program(f); k.append(1)",
+        "import numpy; k = numpy.zeros(1); program(f); k[0] = 1",
+        "import abc\nclass k(abc.ABC): ...\nprogram(f); k.register(int)",
         "class k: x = 1\nprogram(f); k.x = 2",
     ],
 )
@@ -134,7 +141,7 @@ def test_a_function_is_pickled_once_until_anything_in_it_changes(change):
     assert eval("program(f)", notebook).manifest.to_bytes() == program_bytes(notebook["f"]) != before
     alive = weakref.ref(notebook["f"])
     del notebook
-    encoders[0].encode(lambda: None, (), None)  # It keeps the latest function.
+    encoders.clear()
     gc.collect()
     assert alive() is None
 

@@ -18,7 +18,7 @@ from numpy.random import rand
 import trionode
 import trionode.blocking
 from tests.support import SECRET, MiB
-from trionode.values import TaskEncoder
+from trionode.values.programs.encoder import TaskEncoder
 
 SERVED = """
 import functools, os, threading

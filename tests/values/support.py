@@ -12,7 +12,8 @@ import numpy as np
 from hypothesis import HealthCheck, settings
 
 from trionode import limits
-from trionode.values import Payload, Reference, TaskEncoder, decode, encode
+from trionode.values import Payload, Reference, decode, encode
+from trionode.values.programs.encoder import TaskEncoder
 
 repeatable = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 

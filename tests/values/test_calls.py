@@ -7,7 +7,6 @@ import pytest
 from tests.values.support import FakeRef, program_bytes, round_trip, stored
 from trionode.errors import ConfigError, CorruptObjectError
 from trionode.values import (
-    TaskEncoder,
     decode,
     decode_call,
     decode_exception,
@@ -15,6 +14,7 @@ from trionode.values import (
     encode_exception,
     rebuild,
 )
+from trionode.values.programs.encoder import TaskEncoder
 
 
 def encode_call(args, kwargs):

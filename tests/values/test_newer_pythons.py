@@ -12,7 +12,8 @@ from trionode.values import encode
 
 SEND = """
 import pickle, sys
-from trionode.values import TaskEncoder, encode
+from trionode.values import encode
+from trionode.values.programs.encoder import TaskEncoder
 def send(stored):
     if stored:
         pickled = encode(task)

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import trio
 from xxhash import xxh3_128_digest
@@ -23,6 +23,9 @@ from .programs import LargeParts
 from .put import store
 from .ref import Ref
 
+if TYPE_CHECKING:
+    from ..values.programs.encoder import TaskEncoder
+
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 _ONE_CPU = {"cpu": 1.0}
@@ -33,12 +36,18 @@ class TaskSubmitter:
 
     def __init__(self, context: SessionContext) -> None:
         self._context = context
-        self._encoder = values.TaskEncoder()
         self._large_parts = LargeParts(context)
         # The last small manifest and its digest. The same one is usually submitted many times.
         self._latest: tuple[bytes, Blob] | None = None
         self._source: Ref[Any] | None = None  # The session's ``code=``, from its first task on.
         self._storing_source = trio.Lock()
+
+    @functools.cached_property
+    def _encoder(self) -> "TaskEncoder":
+        """Imported on first use: a program that pickles nothing never imports cloudpickle."""
+        from ..values.programs.encoder import TaskEncoder
+
+        return TaskEncoder()
 
     async def submit(
         self,
@@ -86,8 +95,10 @@ class TaskSubmitter:
         if parts is None:
             parts = await context.run_in_slices(encode, fn, args, kwargs)
         program, arguments, found = parts
-        if len(found) > limits.TASK_REFS:
-            raise LimitError(f"a task has {len(found)} refs, and the limit is {limits.TASK_REFS}: split it")
+        # Each large variable of the program becomes an object, and takes the place of a ref.
+        ref_count = len(found) + len(program.large)
+        if ref_count > limits.TASK_REFS:
+            raise LimitError(f"a task has {ref_count} refs, and the limit is {limits.TASK_REFS}: split it")
 
         # The program and the arguments each travel in the message if they are small. If not, they become
         # objects that the task depends on, after the refs among its arguments.

@@ -15,7 +15,6 @@ from .pacing import run_briefly, run_in_slices
 from .paths.reader import open_path
 from .paths.writer import PathWriter
 from .payload import Encoded, Payload, digest_of
-from .programs.encoder import TaskEncoder
 from .programs.format import Manifest
 from .programs.workspace import Workspace
 from .rebuild import import_from, prefer_by_value
@@ -27,7 +26,6 @@ __all__ = [
     "PathWriter",
     "Payload",
     "Reference",
-    "TaskEncoder",
     "Workspace",
     "decode",
     "decode_call",

@@ -104,9 +104,13 @@ def goes_by_name(obj: Any) -> bool:
     """Whether a module, class or function is one that the other side has too."""
     if issubclass(type(obj), ModuleType):
         return is_installed(obj.__name__) and sys.modules[obj.__name__] is obj
-    if issubclass(type(obj), type) and obj.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE:
-        return True  # It is written in C. Some have no address, and cloudpickle knows those.
+    if issubclass(type(obj), type) and is_written_in_c(obj):
+        return True  # Some have no address, and cloudpickle knows those.
     return is_installed(getattr(obj, "__module__", None)) and address_of(obj) is not None
+
+
+def is_written_in_c(cls: type) -> bool:
+    return cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE
 
 
 def module_of(namespace: dict[str, Any]) -> ModuleType | None:

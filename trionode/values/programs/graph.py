@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..by_value.origins import Address
-from ..payload import Encoded
 from .format import Kind
+from .mentions import Pickled
 
 
 class Node:
@@ -35,15 +35,12 @@ class Definition(Node):
 
 
 class Variable(Node):
-    def __init__(self, holder: Definition | None, name: str, value: object, label: str = "") -> None:
+    def __init__(self, holder: Definition, name: str, value: object, label: str) -> None:
         super().__init__(label)
-        self.holder = holder  # None for the task's callable and for its arguments.
+        self.holder = holder
         self.name = name
         self.value = value
-        # The rest are only for a value that is no constant.
-        self.pickled: Encoded | None = None
-        self.memo: Any = None  # Its pickler's, which knows every object in the value.
-        self.has_instances = False  # Of the user's classes, which must be whole before these are loaded.
+        self.pickled: Pickled | None = None  # None for a constant.
 
 
 def spoil(nodes: Sequence[Node]) -> None:

@@ -1,23 +1,24 @@
-"""Makes the program of a task, or says which part of the user's code cannot travel."""
+"""Packs the code that a task leads to, or says which part of it cannot travel."""
 
 import logging
 import random
 from collections.abc import Iterable
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from ... import limits
 from ..by_value import keys
 from ..by_value.recipes import Call
-from ..codec import encode_pickle
 from ..payload import Encoded, digest_of
-from ..pickler import Pickler, refusal
-from ..references import MisplacedReference, Numbering
+from ..pickler import refusal
+from ..references import MisplacedReference
 from . import graph, sharing, workspace
 from .format import Group, Manifest, Outline, Piece, Program, Variables
 from .graph import Definition, Node, Variable
-from .walker import Reducer, Walker
+from .mentions import Pickled
+from .snapshots import Snapshot
+from .walker import Walker
 
 logger = logging.getLogger("trionode.tasks")
 
@@ -28,101 +29,107 @@ _COMPUTED = "_value2member_map_", "_abc_impl"
 _warned_of: set[str] = set()
 
 
-class Packer:
-    """Makes one program. Give it the arguments and the originals, if there are any, and then the callable."""
+class CannotTravel(Exception):
+    def __init__(self, root: Node, is_in_arguments: bool) -> None:
+        self.label, self.cause = graph.culprit(root)
+        self.is_in_arguments = is_in_arguments
 
-    def __init__(self) -> None:
-        self._walker = Walker()
-        self._roots: list[Node] = []
-        self._large: list[tuple[bytes, Encoded]] = []
+    def refusal(self, what: str) -> TypeError:
+        if not self.label:
+            return refusal(what, self.cause)
+        if isinstance(self.cause, MisplacedReference):
+            return TypeError(f"{self.label} holds a ref, and {self.cause}")
+        return TypeError(
+            f"{what} cannot be pickled, because of {self.label} ({self.cause}): create that where it is "
+            "used, or define it in a module, and name the module in code=[...] of connect or open_node"
+        )
 
-    @property
-    def has_code(self) -> bool:
-        """Whether what has been added so far holds any of the user's code."""
-        return bool(self._walker.definitions)
 
-    def add_call(self, call: list[Any], numbering: Numbering) -> Encoded:
-        """The pickle of a task's arguments, which only a worker that has loaded the program can load."""
-        root = self._walk("the task's arguments", call, numbering)
-        if root.spoiled_by is None:
-            assert root.pickled is not None
-            self._roots.append(root)
-            return root.pickled
-        try:
-            # The worker may be able to import what cannot travel.
-            return encode_pickle(call, root.name, numbering=numbering)
-        except TypeError:
-            raise _refusal(root) from graph.culprit(root)[1]
+class Code(NamedTuple):
+    """All of a program but its callable."""
 
-    def add_originals(self, originals: Iterable[object]) -> None:
-        """Classes and functions that the values of the task's refs may hold. They go too, if they can."""
-        self._roots += filter(None, map(self._walker.mention, originals))
+    header: tuple[bytes, bytes]
+    groups: list[Piece]
+    large: list[tuple[bytes, Encoded]]
+    classes: tuple[object, ...]
+    snapshot: Snapshot | None  # None if only packing it again can tell whether it has changed.
 
-    def pack(self, fn: object) -> Program:
-        root = self._walk("the task's function", fn, None)
-        if root.spoiled_by is not None:
-            raise _refusal(root) from graph.culprit(root)[1]
-        sent = graph.reachable([root, *self._roots])
-        definitions = [definition for definition in self._walker.definitions if definition in sent]
-        mutable = [node for node in sent if isinstance(node, Variable) and node.holder and node.pickled]
+    def is_current(self) -> bool:
+        return self.snapshot is not None and self.snapshot.is_current()
+
+    def with_callable(self, pickled: Encoded, is_constant: bool) -> Program:
+        large = list(self.large)
+        callable = _piece(pickled, large)
+        manifest = Manifest(self.header, self.groups, callable, is_constant, len(large))
+        return Program(manifest.encode(), large, self.classes)
+
+
+def pack(in_callable: Iterable[object], in_arguments: Iterable[object], in_refs: Iterable[object]) -> Code:
+    """Each argument is some definitions. Those that the values of refs may hold go only if they can."""
+    with Walker() as walker:
+        required = [walker.mention_all(in_callable), walker.mention_all(in_arguments)]
+        optional = walker.mention_all(in_refs)
+        walker.finish()
+        graph.spoil(walker.nodes)
+        for roots, is_in_arguments in zip(required, (False, True), strict=True):
+            for root in roots:
+                if root.spoiled_by is not None:
+                    raise CannotTravel(root, is_in_arguments)
+        sent = graph.reachable([*required[0], *required[1], *optional])
+        definitions = [definition for definition in walker.definitions if definition in sent]
+
+        mutable = [node for node in sent if isinstance(node, Variable) and node.pickled is not None]
         mutable.sort(key=_turn)
-        groups = []
-        pieces = []
-        for variables in sharing.groups(mutable):
-            group, piece = self._pack_group(variables)
-            groups.append(group)
-            pieces.append(piece)
+        large: list[tuple[bytes, Encoded]] = []
+        packed = [_pack_group(variables, large) for variables in sharing.groups(mutable)]
+
         outlines = [Call(workspace.define, *_outline(definition)) for definition in definitions]
-        header = self._pickle((outlines, [_variables(one, sent) for one in definitions], groups))
-        callable = self._piece(root.pickled or self._pickle(fn))
-        is_constant = root.pickled is None
-        manifest = Manifest((header.meta, header.to_bytes()), pieces, callable, is_constant, len(self._large))
-        classes = tuple(definition.target for definition in definitions if definition.kind == "class")
-        return Program(manifest.encode(), self._large, classes)
+        variables = [_variables(definition, sent) for definition in definitions]
+        header = Pickled((outlines, variables, [group for group, _ in packed])).encoded
+        is_watched = not large and header.size < limits.SMALL_BYTES and not walker.lists_subclasses
+        return Code(
+            (header.meta, header.to_bytes()),
+            [piece for _, piece in packed],
+            large,
+            tuple(definition.target for definition in definitions if definition.kind == "class"),
+            Snapshot.of(walker.definitions) if is_watched else None,
+        )
 
-    def _walk(self, name: str, value: object, numbering: Numbering) -> Variable:
-        root = self._walker.variable(None, name, value, numbering=numbering)
-        self._walker.finish()
-        graph.spoil(self._walker.nodes)
-        return root
 
-    def _pickle(self, value: object) -> Encoded:
-        return Pickler(Reducer(self._walker), None).run(value)
+def _pack_group(variables: list[Variable], large: list[tuple[bytes, Encoded]]) -> tuple[Group, Piece]:
+    group = []
+    for variable in variables:
+        assert variable.pickled is not None
+        _warn_of_generator(variable)
+        encoded = variable.pickled.encoded
+        digest = digest_of(encoded)
+        group.append((variable.holder.key, variable.name, digest + _identity(variable, encoded).encode()))
+    if len(variables) == 1:
+        return group, _piece(encoded, large, digest)
+    return group, _piece(Pickled([variable.value for variable in variables]).encoded, large)
 
-    def _pack_group(self, variables: list[Variable]) -> tuple[Group, Piece]:
-        group = []
-        for variable in variables:
-            assert variable.holder is not None and variable.pickled is not None
-            _warn_of_generator(variable)
-            digest = digest_of(variable.pickled)
-            group.append((variable.holder.key, variable.name, digest + _identity(variable).encode()))
-        if len(variables) == 1:
-            assert variable.pickled is not None
-            return group, self._piece(variable.pickled, digest)
-        return group, self._piece(self._pickle([variable.value for variable in variables]))
 
-    def _piece(self, pickled: Encoded, digest: bytes | None = None) -> Piece:
-        if pickled.size < limits.SMALL_BYTES:
-            return pickled.meta, pickled.to_bytes()
-        self._large.append((digest or digest_of(pickled), pickled))
-        return len(self._large) - 1
+def _piece(encoded: Encoded, large: list[tuple[bytes, Encoded]], digest: bytes | None = None) -> Piece:
+    if encoded.size < limits.SMALL_BYTES:
+        return encoded.meta, encoded.to_bytes()
+    large.append((digest or digest_of(encoded), encoded))
+    return len(large) - 1
 
 
 def _turn(variable: Variable) -> int:
     """Loading a value may run the user's code. What that code may need is loaded first."""
-    if variable.has_instances:
+    if variable.pickled is not None and variable.pickled.has_instances():
         return 2
     # ``Box[int]`` is loaded by subscripting the class.
     return 1 if variable.requires and variable.name != "__parameters__" else 0
 
 
-def _identity(variable: Variable) -> str:
+def _identity(variable: Variable, encoded: Encoded) -> str:
     """After ``LOG = []`` the variable has changed, though its value may equal the one before."""
-    assert variable.holder is not None and variable.pickled is not None
     is_scope = variable.holder.key.endswith(".scope")
     if variable.name in _COMPUTED or is_scope or type(variable.value) in (tuple, str, bytes):
         return ""
-    return keys.of_value(variable.value, small=variable.pickled.size < _SMALL_VALUE_BYTES)
+    return keys.of_value(variable.value, small=encoded.size < _SMALL_VALUE_BYTES)
 
 
 def _outline(definition: Definition) -> Outline:
@@ -143,18 +150,6 @@ def _variables(definition: Definition, sent: dict[Node, None]) -> Variables:
             left_out.append(name)
     absent = None if definition.absent is None else tuple(definition.absent)
     return definition.key, mentions, values, absent, tuple(left_out)
-
-
-def _refusal(root: Variable) -> TypeError:
-    label, error = graph.culprit(root)
-    if not label:
-        return refusal(root.name, error)
-    if isinstance(error, MisplacedReference):
-        return TypeError(f"{label} holds a ref, and {error}")
-    return TypeError(
-        f"{root.name} cannot be pickled, because of {label} ({error}): create that where it is used, or "
-        "define it in a module, and name the module in code=[...] of connect or open_node"
-    )
 
 
 def _warn_of_generator(variable: Variable) -> None:

@@ -19,12 +19,13 @@ def groups(variables: Sequence[Variable]) -> list[list[Variable]]:
     if len(variables) < 2:
         return [[variable] for variable in variables]
     group_of = {variable: [variable] for variable in variables}
-    first_user: dict[int, Variable] = {}  # By the id() of an object, which a memo keeps alive.
+    first_user: dict[int, Variable] = {}  # By the id() of an object.
     for variable in variables:
-        for address, (_, obj) in variable.memo.copy().items():
+        assert variable.pickled is not None
+        for obj in variable.pickled.objects():
             if type(obj) in _SCALARS:
                 continue
-            other = first_user.setdefault(address, variable)
+            other = first_user.setdefault(id(obj), variable)
             if group_of[other] is not group_of[variable] and _has_state(obj):
                 _merge(group_of, other, variable)
     ordered = {id(group_of[variable]): group_of[variable] for variable in reversed(variables)}

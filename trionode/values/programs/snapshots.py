@@ -1,92 +1,166 @@
-"""Tells when a function would pickle as it did before, which takes a fraction of the time of pickling it."""
+"""Tells that a program would come out as it did before, in a fraction of the time that making it takes."""
 
+import abc
+import copyreg
+import functools
+import logging
 import operator
-import weakref
-from types import BuiltinFunctionType, CodeType, FunctionType, GenericAlias, ModuleType, NoneType, UnionType
+import sys
+import types
+from collections.abc import Iterable
+from itertools import chain, repeat
+from types import FunctionType, MappingProxyType
 from typing import Any
 
+import numpy as np
+
+from ... import limits
 from ..by_value import origins
+from . import constants
+from .format import LABEL_NAMES
+from .graph import Definition, Variable
 
-_ATOMS = frozenset({NoneType, bool, int, float, complex, str, bytes})
-_MOST_PARTS = 500
-_UNSET = object()  # It stands for a variable that has no value, and marks the end of a dict.
+_MOST_PARTS = 5000
+_UNSET = object()  # It stands for a variable that has no value, and marks the end of a container.
 
+_UNCHANGING: tuple[Any, ...] = (
+    *origins.CODE_TYPES,  # These go by name, or are definitions, which are watched in their own right.
+    logging.Logger,
+    np.dtype,
+    functools.cached_property,
+    types.BuiltinFunctionType,
+    types.MethodType,
+    types.MethodDescriptorType,
+    types.WrapperDescriptorType,
+    types.MemberDescriptorType,
+)
+_UNCHANGING_EXACTLY = constants.ATOMS | {tuple, frozenset, range, object}
+_UNCHANGING_PACKAGES = "typing", "re", "datetime", "decimal", "pathlib", "pydantic_core"
+_PICKLING_METHODS = "__reduce__", "__reduce_ex__", "__getstate__"
 
-def snapshot(fn: FunctionType) -> list[object] | None:
-    """All that goes into the pickle of ``fn``, to be compared by identity; None if any of it is mutable.
-
-    The user's functions are in it as weak references, so it keeps no namespace alive.
-    """
-    parts: list[Any] = [fn]
-    seen = set()
-    for index, part in enumerate(parts):  # The list grows as the loop goes.
-        cls = type(part)
-        if cls in _ATOMS or part is _UNSET or part is NoneType:
-            continue
-        if len(parts) > _MOST_PARTS:
-            return None
-        if cls is tuple:
-            parts += part
-        elif cls is GenericAlias or cls is UnionType:
-            parts += getattr(part, "__origin__", None), *part.__args__
-        elif cls is FunctionType and not _goes_by_name(part):
-            if _reaches_further(part):
-                return None
-            parts[index] = weakref.ref(part)
-            if part not in seen:
-                seen.add(part)
-                parts += _contents(part)
-        elif cls is not CodeType and not _goes_by_name(part):
-            return None
-    return parts
+_OF_FUNCTIONS = (*LABEL_NAMES, "__defaults__", "__kwdefaults__", "__dict__")
+_OF_CLASSES = "__name__", "__qualname__", "__bases__"
 
 
-def _reaches_further(fn: FunctionType) -> bool:
-    """Whether it may use variables that its code does not name as globals."""
-    used, _ = origins.names_in(fn.__code__)
-    return "globals" in used or bool(origins.imports_in(fn.__code__) and origins.own_imports(fn))
+class _Unwatchable(Exception):
+    """A value could change in a way that comparing objects would not show, as an array can."""
 
 
-def _contents(fn: FunctionType) -> list[object]:
-    namespace = fn.__globals__
-    used, _ = origins.names_in(fn.__code__)
-    found: list[object] = [
-        fn.__code__,
-        fn.__name__,
-        fn.__qualname__,
-        fn.__module__,
-        fn.__doc__,
-        fn.__defaults__,
-    ]
-    found += [namespace.get(name, _UNSET) for name in ("__name__", "__package__", "__file__", *used)]
-    for table in fn.__kwdefaults__, origins.unevaluated_annotations(fn), fn.__dict__:
-        if isinstance(table, dict):
-            found += (*table, *table.values(), _UNSET)
-        else:
-            found.append(table)
-    for cell in fn.__closure__ or ():
+class Snapshot:
+    """Every object that a program was made from, and where each was found. It keeps them alive."""
+
+    def __init__(self) -> None:
+        self._containers: list[Iterable[object]] = []  # Each is live: it shows what is there now.
+        # Pairs of lists: things, and the name to look up in each.
+        self._objects: list[object] = []
+        self._attributes: list[str] = []
+        self._namespaces: list[dict[str, Any]] = []
+        self._globals: list[str] = []
+        self._parts: list[object] = []
+        self._counts = _counts()
+
+    @classmethod
+    def of(cls, definitions: Iterable[Definition]) -> "Snapshot | None":
+        snapshot = cls()
         try:
-            found.append(cell.cell_contents)
-        except ValueError:  # The variable is not assigned yet.
-            found.append(_UNSET)
-    return found
+            for definition in definitions:
+                snapshot._watch_definition(definition)
+            snapshot._parts = snapshot._read()
+        except (_Unwatchable, ValueError):  # The second is from a cell that is empty.
+            return None
+        return snapshot if len(snapshot._parts) <= _MOST_PARTS else None
+
+    def is_current(self) -> bool:
+        try:
+            parts = self._read()
+        except ValueError:
+            return False
+        return (
+            self._counts == _counts()
+            and len(parts) == len(self._parts)
+            and all(map(operator.is_, parts, self._parts))
+        )
+
+    def _read(self) -> list[object]:
+        return [
+            *chain.from_iterable(self._containers),
+            *map(getattr, self._objects, self._attributes, repeat(_UNSET)),
+            *map(dict.get, self._namespaces, self._globals, repeat(_UNSET)),
+        ]
+
+    def _watch_items(self, table: Any) -> None:
+        self._containers += table.keys(), table.values(), (_UNSET,)
+
+    def _watch_attributes(self, obj: object, names: Iterable[str]) -> None:
+        for name in names:
+            self._objects.append(obj)
+            self._attributes.append(name)
+
+    def _watch_definition(self, definition: Definition) -> None:
+        target = definition.target
+        if definition.kind == "cell":
+            self._watch_attributes(target, ["cell_contents"])
+        elif definition.kind != "namespace":
+            self._watch_items(vars(target))
+        elif definition.absent is None:
+            self._watch_items(target)
+        else:
+            for name in (*definition.variables, *definition.absent):
+                self._namespaces.append(target)
+                self._globals.append(name)
+        if definition.kind == "class":
+            self._watch_attributes(target, _OF_CLASSES)
+        elif definition.kind == "function":
+            self._watch_function(target)
+        for variable in definition.variables.values():
+            self._watch_variable(variable)
+
+    def _watch_function(self, fn: FunctionType) -> None:
+        annotations = origins.unevaluated_annotations(fn)
+        self._watch_attributes(fn, _OF_FUNCTIONS)
+        self._watch_attributes(fn, ["__annotate__" if callable(annotations) else "__annotations__"])
+        for table in annotations, fn.__kwdefaults__:
+            if isinstance(table, dict):
+                self._watch_items(table)
+
+    def _watch_variable(self, variable: Variable) -> None:
+        if variable.pickled is None:
+            if type(variable.value) is dict:
+                self._watch_items(variable.value)
+            return
+        if variable.pickled.encoded.size >= limits.SMALL_BYTES:
+            raise _Unwatchable
+        for obj in variable.pickled.objects():
+            self._watch_object(obj)
+
+    def _watch_object(self, obj: Any) -> None:
+        cls = type(obj)
+        if cls in _UNCHANGING_EXACTLY:
+            return
+        if cls is dict or cls is MappingProxyType:
+            self._watch_items(obj)
+        elif cls is list or cls is set:
+            self._containers += obj, (_UNSET,)
+        elif cls is functools.partial:
+            self._watch_attributes(obj, ["func", "args", "keywords"])
+        elif issubclass(cls, _UNCHANGING) or cls.__module__.partition(".")[0] in _UNCHANGING_PACKAGES:
+            return
+        elif constants.parts(obj) is None:
+            self._watch_instance(obj)
+
+    def _watch_instance(self, obj: object) -> None:
+        """Only one that is pickled as its attributes, and as nothing else."""
+        cls = type(obj)
+        if any(getattr(cls, name) is not getattr(object, name) for name in _PICKLING_METHODS):
+            raise _Unwatchable
+        if any(map(origins.is_written_in_c, cls.__mro__[:-1])):
+            raise _Unwatchable
+        self._watch_attributes(obj, ["__class__", *copyreg._slotnames(cls)])  # type: ignore[attr-defined]
+        if cls.__dictoffset__:
+            self._watch_attributes(obj, ["__dict__"])
+            self._watch_items(vars(obj))
 
 
-def _goes_by_name(obj: Any) -> bool:
-    cls = type(obj)
-    if cls is ModuleType or cls is FunctionType or cls is BuiltinFunctionType or issubclass(cls, type):
-        return origins.goes_by_name(obj)
-    return False
-
-
-def are_twins(one: FunctionType, other: FunctionType) -> bool:
-    """Whether no task could tell them apart, as with the lambdas that one line of a loop makes."""
-    return (
-        one.__code__ is other.__code__
-        and one.__globals__ is other.__globals__
-        and all(map(operator.is_, one.__closure__ or (), other.__closure__ or ()))
-        and one.__defaults__ is other.__defaults__
-        and one.__kwdefaults__ is other.__kwdefaults__
-        and not one.__dict__
-        and not other.__dict__
-    )
+def _counts() -> tuple[int, object]:
+    """A program also names the imported submodules that its code mentions, and what its ABCs have registered."""
+    return len(sys.modules), abc.get_cache_token()

@@ -1,48 +1,23 @@
 """Finds the user's code that a value leads to, and pickles each variable of it that is no constant."""
 
 import enum
-import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
 from typing import Any
 
 from .. import pacing, rebuild
 from ..by_value import classes, keys, origins, recipes
-from ..pickler import Pickler
-from ..references import Numbering
-from . import constants, workspace
+from . import constants
 from .format import CONTENTS, LABEL_NAMES, LABELS
 from .graph import Definition, Node, Variable
+from .mentions import Pickled, key_of
 
 # Anything longer is not worth sending in every header.
 _CONSTANT_CHARACTERS = 4096
 _CONSTANT_PARTS = 64
 _ITEMS_PER_VARIABLE = 30  # As ``pacing`` counts work.
-
-
-class Reducer:
-    """For one pickle of a program: each definition in it is only a key, which the worker looks up."""
-
-    def __init__(self, walker: "Walker") -> None:
-        self._walker = walker
-        self.mentioned: list[Node] = []
-
-    def reduce(self, obj: Any) -> recipes.Recipe | None:
-        cls = type(obj)
-        if cls is object:  # A marker, such as the default that means "not given".
-            return workspace.declare, (keys.of_value(obj, small=True), object, ())
-        if cls in recipes.DECLARED and not origins.goes_by_name(obj):
-            make, args, *rest = recipes.declaration(obj, None)
-            return workspace.declare, (keys.of_value(obj, small=True) + obj.__name__, make, args), *rest
-        node = self._walker.mention(obj)
-        if node is not None:
-            self.mentioned.append(node)
-            return workspace.look_up, (node.key,)
-        if issubclass(cls, ModuleType):
-            return importlib.import_module, (obj.__name__,)
-        return None
 
 
 class Walker:
@@ -54,40 +29,44 @@ class Walker:
         self._by_id: dict[int, Node | None] = {}  # None for what goes by name.
         self._alive: list[object] = []  # All that is in ``_by_id``, so that no id comes twice.
         self._queue: list[Callable[[], None]] = []
-        self._lists_subclasses = False  # Some function calls ``__subclasses__``.
+        self.lists_subclasses = False  # Some function calls ``__subclasses__``.
+
+    def __enter__(self) -> "Walker":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """The graph is full of cycles, which would keep the user's values alive until a collection."""
+        self._queue.clear()
+        for node in self.nodes:
+            vars(node).clear()
+
+    def mention_all(self, definitions: Iterable[object]) -> list[Node]:
+        return list(filter(None, map(self._mention, definitions)))
 
     def finish(self) -> None:
         while self._queue:
             self._queue.pop()()
-        if self._lists_subclasses:
+        if self.lists_subclasses:
             self._want_subclasses()
 
     def _want_subclasses(self) -> None:
         for definition in self.definitions:  # The list grows as the loop goes.
             if definition.kind == "class":
-                definition.wants += filter(None, map(self.mention, type.__subclasses__(definition.target)))
+                definition.wants += self.mention_all(type.__subclasses__(definition.target))
                 while self._queue:
                     self._queue.pop()()
 
     # Variables
 
-    def variable(
-        self,
-        holder: Definition | None,
-        name: str,
-        value: object,
-        label: str = "",
-        numbering: Numbering = None,
-    ) -> Variable:
+    def _variable(self, holder: Definition, name: str, value: object, label: str) -> Variable:
         pacing.spend(_ITEMS_PER_VARIABLE)
         variable = Variable(holder, name, value, label)
         self.nodes.append(variable)
-        if holder is not None:
-            holder.variables[name] = variable
+        holder.variables[name] = variable
         if name in constants.TABLES and type(value) is dict:
             value = tuple(value.values())
         if not self._is_constant(value, variable.requires):
-            self._pickle(variable, numbering)
+            self._pickle(variable)
         return variable
 
     def _is_constant(self, value: Any, mentioned: list[Node]) -> bool:
@@ -103,34 +82,30 @@ class Walker:
             return origins.goes_by_name(value)
         if cls in recipes.DECLARED or not issubclass(cls, origins.CODE_TYPES):
             return False
-        node = self.mention(value)
+        node = self._mention(value)
         if node is not None:
             mentioned.append(node)
         return node is not None or not issubclass(cls, enum.Enum)
 
-    def _pickle(self, variable: Variable, numbering: Numbering) -> None:
-        reducer = Reducer(self)
-        pickler = Pickler(reducer, numbering)
+    def _pickle(self, variable: Variable) -> None:
         try:
-            variable.pickled = pickler.run([variable.value] if variable.holder else variable.value)
+            variable.pickled = Pickled([variable.value])
         except MemoryError:
             raise
         except Exception as error:
-            variable.error = error
-            return
-        variable.requires = reducer.mentioned
-        variable.memo = pickler.memo
-        variable.has_instances = any(map(self._by_id.get, pickler.types))
+            variable.error = error.with_traceback(None)
+        else:
+            variable.requires = self.mention_all(variable.pickled.mentioned.values())
 
     def _require_all(self, holder: Definition, values: dict[str, Any], label: str) -> None:
         """``label`` has a place for the name. Names with underscores around them are details."""
         for name, value in values.items():
             named = "" if name.startswith(("__", "<")) else label.replace("{}", name)
-            holder.requires.append(self.variable(holder, name, value, named))
+            holder.requires.append(self._variable(holder, name, value, named))
 
     # Definitions
 
-    def mention(self, obj: Any) -> Node | None:
+    def _mention(self, obj: Any) -> Node | None:
         """The node of one of ``origins.CODE_TYPES``, or None if it is not the user's own."""
         if id(obj) not in self._by_id:
             self._alive.append(obj)
@@ -139,18 +114,19 @@ class Walker:
 
     def _define(self, obj: Any) -> Node | None:
         cls = type(obj)
-        if issubclass(cls, enum.Enum):
-            return self._member(obj)
-        if origins.goes_by_name(obj):
+        key = key_of(obj)
+        if key is None:
             return None
+        if issubclass(cls, enum.Enum):
+            return self._member(key, obj)
         if issubclass(cls, ModuleType):
             return self._module(obj)
         if issubclass(cls, type):
-            definition = self._class(obj)
+            definition = self._class(key, obj)
         elif cls is FunctionType:
-            definition = self._function(obj)
+            definition = self._function(key, obj)
         else:
-            definition = self._cached_function(obj)
+            definition = self._cached_function(key, obj)
         definition.address = origins.address_of(obj)
         self._queue.append(partial(self._want_own_name, definition))
         return definition
@@ -171,11 +147,11 @@ class Walker:
         if module is not None and vars(module).get(name) is obj and not origins.goes_by_name(module):
             self._use_globals(definition.wants, self._namespace(vars(module), module), (name,))
 
-    def _class(self, cls: type) -> Definition:
-        definition = Definition(keys.of(cls), "class", f"the class {cls.__qualname__}")
+    def _class(self, key: str, cls: type) -> Definition:
+        definition = Definition(key, "class", f"the class {cls.__qualname__}")
         if cls not in rebuild.sent_here:
             rebuild.classes[definition.key] = cls  # A result that names it is then loaded with this one.
-        self._add(definition, cls, *map(self.mention, (type(cls), *cls.__bases__)))
+        self._add(definition, cls, *map(self._mention, (type(cls), *cls.__bases__)))
         try:
             definition.args = classes.outline(cls)
         except classes.CannotCopy as error:
@@ -185,12 +161,9 @@ class Walker:
         self._queue.append(partial(self._require_all, definition, classes.attributes(cls), label))
         return definition
 
-    def _member(self, member: enum.Enum) -> Definition | None:
-        owner = self.mention(type(member))
-        if owner is None or not classes.is_member(member):
-            return None
+    def _member(self, key: str, member: enum.Enum) -> Definition:
         name = f"{type(member).__qualname__}.{member._name_}"
-        definition = self._add(Definition(f"{owner.key}.{member._name_}", "member"), member, owner)
+        definition = self._add(Definition(key, "member"), member, self._mention(type(member)))
         definition.args = classes.member_outline(member)
         attributes = classes.member_attributes(member)
         self._queue.append(
@@ -198,19 +171,19 @@ class Walker:
         )
         return definition
 
-    def _cached_function(self, cached: Any) -> Definition:
-        definition = self._add(Definition(keys.of(cached), "cached"), cached)
+    def _cached_function(self, key: str, cached: Any) -> Definition:
+        definition = self._add(Definition(key, "cached"), cached)
         definition.args = (cached.cache_parameters(),)
         attributes = {name: value for name, value in vars(cached).items() if name != "cache_parameters"}
         self._queue.append(partial(self._require_all, definition, attributes, ""))
         return definition
 
-    def _function(self, fn: FunctionType) -> Definition:
+    def _function(self, key: str, fn: FunctionType) -> Definition:
         library = origins.library_of(fn)
         namespace = None if library is not None else self._namespace(fn.__globals__, fn)
         names = fn.__code__.co_freevars
         cells = [self._cell(cell, fn, name) for cell, name in zip(fn.__closure__ or (), names, strict=True)]
-        definition = self._add(Definition(keys.of(fn), "function"), fn, namespace, *cells)
+        definition = self._add(Definition(key, "function"), fn, namespace, *cells)
         definition.args = fn.__code__, library
         self._queue.append(partial(self._fill_function, definition, namespace, cells))
         return definition
@@ -227,16 +200,12 @@ class Walker:
             self._use_globals(uses, namespace, used)
             values += [fn.__globals__.get(name) for name in used]
             if "globals" in used:
-                self._use_globals(
-                    definition.wants, namespace, tuple(origins.module_attributes(fn.__globals__))
-                )
+                self._want_all(definition, namespace)
             for module in origins.own_imports(fn):
-                present = tuple(name for name in names if name in vars(module))
-                self._use_globals(
-                    definition.wants, self._namespace(vars(module), module), present, modules=False
-                )
+                imported = self._namespace(vars(module), module)
+                self._use_globals(definition.wants, imported, names, modules=False)
         if "__subclasses__" in names:
-            self._lists_subclasses = True
+            self.lists_subclasses = True
         attributes = _function_attributes(fn, origins.submodules(values, names))
         if namespace is None:  # A library made it, so its parts would mean nothing to the user.
             self._require_all(definition, attributes, "")
@@ -265,10 +234,10 @@ class Walker:
                 contents = cell.target.cell_contents
             except ValueError:  # The variable is not assigned yet.
                 continue
-            label = (
-                "" if origins.library_of(fn) else f"the variable {name} that {fn.__qualname__} closes over"
-            )
-            uses.append(cell.variables.get(CONTENTS) or self.variable(cell, CONTENTS, contents, label))
+            label = f"the variable {name} that {fn.__qualname__} closes over"
+            if origins.library_of(fn) is not None:
+                label = ""
+            uses.append(cell.variables.get(CONTENTS) or self._variable(cell, CONTENTS, contents, label))
             values.append(contents)
         return values
 
@@ -292,10 +261,12 @@ class Walker:
         whole.key = namespace.key
         whole.requires.append(namespace)
         self.nodes.append(whole)
-        names = tuple(origins.module_attributes(vars(module)))
-        self._queue.append(partial(self._use_globals, whole.wants, namespace, names))
-        self._queue.append(partial(setattr, namespace, "absent", None))
+        self._queue.append(partial(self._want_all, whole, namespace))
         return whole
+
+    def _want_all(self, user: Node, namespace: Definition) -> None:
+        self._use_globals(user.wants, namespace, tuple(origins.module_attributes(namespace.target)))
+        namespace.absent = None
 
     def _use_globals(
         self, uses: list[Node], namespace: Definition, names: tuple[str, ...], *, modules: bool = True
@@ -311,7 +282,7 @@ class Walker:
                     namespace.absent.append(name)
             elif modules or not isinstance(values[name], ModuleType):
                 label = f"the global {name} of {values.get('__name__')}"
-                uses.append(self.variable(namespace, name, values[name], label))
+                uses.append(self._variable(namespace, name, values[name], label))
 
 
 def _function_attributes(fn: FunctionType, submodules: list[ModuleType]) -> dict[str, Any]:
