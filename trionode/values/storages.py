@@ -21,7 +21,7 @@ _LEAST_SAVING = 4096
 _HUGE_PAGES_FROM = 4 << 20
 
 
-class Span:
+class StorageSpan:
     """What the pickled tensors use of one storage: a row of a data set, or a column, does not bring the rest.
 
     Views are added until the pickle is complete, so even where they end up travels out of band.
@@ -76,7 +76,7 @@ class Span:
 
 
 class LoadedSpan:
-    """A ``Span`` as its reader has it."""
+    """A ``StorageSpan`` as its reader has it."""
 
     storage: Any  # Set by ``fill``.
 

@@ -1,7 +1,7 @@
 """Pickle recipes for CPU torch tensors, which load as from ``torch.load``, with their bytes out of band.
 
 A plain tensor or ``Parameter`` has a recipe of ours, which is quick. Any other keeps torch's own, with its
-storage swapped for a ``Span``. Either way, tensors that share a storage still do when they are loaded.
+storage swapped for a ``StorageSpan``. Either way, tensors that share a storage still do when they are loaded.
 
 Torch has no read-only tensors, so these are loaded over a copy-on-write mapping, or else a copy.
 Stored pickles name the ``load_`` functions, so those names and signatures are part of the format.
@@ -14,7 +14,7 @@ from typing import Any
 from .packing import View
 from .pickles import current_load
 from .reducers import Defer
-from .storages import LoadedSpan, Span
+from .storages import LoadedSpan, StorageSpan
 
 Recipe = tuple[Callable[..., Any], tuple[Any, ...]]
 
@@ -24,7 +24,7 @@ def is_tensor_class(cls: type) -> bool:
     return isinstance(tensor_class, type) and issubclass(cls, tensor_class)
 
 
-class _PickledSpan(Span):
+class _PickledSpan(StorageSpan):
     def __init__(self, storage: Any, defer: Defer) -> None:
         super().__init__(storage)
         self._defer = defer
@@ -38,7 +38,7 @@ class TensorReducer:
 
     def __init__(self, defer: Defer) -> None:
         self._defer = defer
-        self._spans: dict[tuple[int, int], Span] = {}  # By the address and size of the storage.
+        self._spans: dict[tuple[int, int], StorageSpan] = {}  # By the address and size of the storage.
 
     def reduce(self, obj: Any) -> Any:
         torch = sys.modules["torch"]
@@ -53,7 +53,7 @@ class TensorReducer:
             return self._reduce_storage(obj._untyped_storage, _name(obj.dtype))
         return NotImplemented
 
-    def _span(self, storage: Any, view: View, *, contiguous: bool) -> Span:
+    def _span(self, storage: Any, view: View, *, contiguous: bool) -> StorageSpan:
         key = storage.data_ptr(), storage.nbytes()
         span = self._spans.get(key)
         if span is None:

@@ -18,7 +18,7 @@ from tests.support.clusters import proxied_pair
 from tests.support.waiting import eventually, wait_empty
 from tests.tasks.support import held, is_gone, nodes, ones, run
 from trionode import limits
-from trionode.tasks.executor.sessions import Session
+from trionode.tasks.executor.sessions import ServedSession
 from trionode.tasks.executor.templates import Template
 
 
@@ -119,7 +119,7 @@ async def test_the_worker_that_rebuilds_a_departed_sessions_result_ends_too(gate
 
 def test_a_sessions_cleanup_waits_for_its_end_and_for_its_last_user():
     cleaned = []
-    session = Session("owner", 1)
+    session = ServedSession("owner", 1)
     session.cleanup.callback(cleaned.append, "once")
     session.add_user()
     session.remove_user()

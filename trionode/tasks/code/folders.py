@@ -15,9 +15,9 @@ from ...store.disk.folder_lock import FolderLock
 from ...values.paths import listing
 from ...wire.work import UnpackedCode
 from ..executor.job import Job
-from ..executor.sessions import Session
+from ..executor.sessions import ServedSession
 
-_Key = tuple[Session, bytes | None]  # With the id of the object that the folder is unpacked from.
+_Key = tuple[ServedSession, bytes | None]  # With the id of the object that the folder is unpacked from.
 
 # An empty file, which is written first and never read. A cleaner that goes by age takes no file sooner.
 _CANARY = "canary"

@@ -15,7 +15,7 @@ RENAMED = "renamed"
 METADATA = "metadata"  # What ``importlib.metadata`` knows of the packages.
 
 
-class Manifest(NamedTuple):
+class SourceManifest(NamedTuple):
     """How a worker uses the folder. The paths are relative to it, with slashes."""
 
     import_path: list[str]  # These go at the front of ``sys.path``.
@@ -26,9 +26,9 @@ class Manifest(NamedTuple):
         return json.dumps(self._asdict()).encode()
 
 
-def read_manifest(folder: str) -> Manifest:
+def read_manifest(folder: str) -> SourceManifest:
     with open(os.path.join(folder, MANIFEST), "rb") as file:
-        return Manifest(**json.load(file))
+        return SourceManifest(**json.load(file))
 
 
 def in_tree(path: str) -> str:

@@ -14,7 +14,7 @@ from ...values import Encoded
 from ...values.by_value.origins import MAIN_MODULES
 from ...values.paths import listing as folder_format
 from .entries import Entry, find_spec, module_entry
-from .layout import MANIFEST, METADATA, Manifest, in_tree
+from .layout import MANIFEST, METADATA, SourceManifest, in_tree
 from .listing import CodeListing
 
 
@@ -45,7 +45,7 @@ def take_snapshot(entries: Sequence[Entry]) -> CodeSnapshot:
 
     folders = _with_parents({*listing.folders, *map(posixpath.dirname, contents)})
     working_folder = next((entry.target for entry in entries if entry.is_folder), None)
-    contents[MANIFEST] = Manifest(_import_path(entries, folders), working_folder, modules).encode()
+    contents[MANIFEST] = SourceManifest(_import_path(entries, folders), working_folder, modules).encode()
     executables = {target for target, file in listing.files.items() if file.executable}
     real_paths = frozenset(os.path.realpath(listing.files[target].source) for target in modules)
     return CodeSnapshot(_pack(folders, contents, executables), real_paths)

@@ -11,7 +11,7 @@ from collections import Counter
 import trio
 
 from ... import limits, ulimits
-from .sessions import Session
+from .sessions import ServedSession
 from .setting import Setting
 from .worker_link import Worker
 
@@ -74,7 +74,7 @@ class IdleWorkers:
 
     # GPUs. A process keeps memory on a device until it ends.
 
-    def device_preference(self, session: Session) -> Counter[str]:
+    def device_preference(self, session: ServedSession) -> Counter[str]:
         """Higher for a device on which this session has a worker, and lower if another has."""
         preference = Counter[str]()
         for worker in self._all():
@@ -82,7 +82,7 @@ class IdleWorkers:
                 preference[name] += len(self._workers) if worker.setting.session is session else -1
         return preference
 
-    def clear_devices(self, names: set[str], session: Session) -> bool:
+    def clear_devices(self, names: set[str], session: ServedSession) -> bool:
         """End the workers that other sessions have on these devices. True once they are gone."""
         is_clear = True
         for worker in self._workers:

@@ -12,7 +12,7 @@ from ...store.draft import Draft
 from ...wire.messages import ErrorReport
 from ...wire.peer_messages import JobEnding, JobRequest, Outcome
 from ...wire.work import Blob, UnpackedCode
-from .sessions import Session
+from .sessions import ServedSession
 
 
 class JobStage(enum.Enum):
@@ -38,7 +38,7 @@ class Job:
         "staging_scope", "unwanted",
     )  # fmt: skip
 
-    def __init__(self, session: Session, request: JobRequest, function: Blob | None) -> None:
+    def __init__(self, session: ServedSession, request: JobRequest, function: Blob | None) -> None:
         self.session = session
         self.owner = session.owner  # The name of the node that sent it.
         self.request = request

@@ -23,7 +23,7 @@ from .job_queue import JobQueue, Line
 from .process import Launcher
 from .reports import Reports
 from .results import ResultWriter
-from .sessions import Session
+from .sessions import ServedSession
 from .setting import Setting, setting_for
 from .worker_link import Worker
 
@@ -74,7 +74,7 @@ class Pool:
             return
         self._background.keep_running(self._watch_slow_jobs)
         self._background.keep_running(self.idle.run)
-        nobody = Session(self._node_name, 0)
+        nobody = ServedSession(self._node_name, 0)
         nobody.end()
         try:
             worker = self._make_worker(Setting(nobody, env=(), code=None, threads=1, devices=None))

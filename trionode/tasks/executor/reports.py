@@ -7,7 +7,7 @@ from ...mesh.cluster import Cluster
 from ...wire.peer_messages import Finished, Outcome, Output
 from ...wire.work import LogEntry
 from ..batches import BatchSender
-from .sessions import Session
+from .sessions import ServedSession
 
 _BATCH_BYTES = limits.MiB
 _LOG_BACKLOG_BYTES = 32 * limits.MiB
@@ -44,16 +44,16 @@ class Reports:
             del self._unsent[owner]
         self._send(owner, Finished(batch))
 
-    def send_output(self, session: Session, text: str) -> None:
+    def send_output(self, session: ServedSession, text: str) -> None:
         self._send(session.owner, Output(session.submitter, text))
 
-    def send_log_entry(self, session: Session, entry: LogEntry) -> None:
+    def send_log_entry(self, session: ServedSession, entry: LogEntry) -> None:
         """A task that logs faster than its owner reads loses records, since the link must not overflow."""
         peer = self._cluster.peers.get(session.owner)
         if peer is None or peer.link is None or peer.link.backlog_bytes < _LOG_BACKLOG_BYTES:
             self._send(session.owner, Output(session.submitter, entry))
 
-    async def wait_for_output_room(self, session: Session) -> None:
+    async def wait_for_output_room(self, session: ServedSession) -> None:
         peer = self._cluster.peers.get(session.owner)
         if peer is not None and peer.link is not None and peer.link.busy:
             await peer.link.wait_for_room()

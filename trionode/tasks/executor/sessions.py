@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from ...mesh.peer import Peer
 
 
-class Session:
+class ServedSession:
     """One submitter, as a node that runs its jobs sees it.
 
     Whatever the node keeps for it is given up through ``cleanup``. That is closed once, when the session has
@@ -40,13 +40,13 @@ class SessionTable:
     def __init__(self, on_ended: Callable[[], None]) -> None:
         self._on_ended = on_ended
         # By the owner's name, and then by its incarnation and the submitter's number.
-        self._sessions: dict[str, dict[tuple[int, int], Session]] = {}
+        self._sessions: dict[str, dict[tuple[int, int], ServedSession]] = {}
 
-    def find(self, owner: Peer, submitter: int) -> Session:
+    def find(self, owner: Peer, submitter: int) -> ServedSession:
         sessions = self._sessions.setdefault(owner.name, {})
         key = (owner.member.incarnation, submitter)
         if key not in sessions:
-            sessions[key] = Session(owner.name, submitter)
+            sessions[key] = ServedSession(owner.name, submitter)
         return sessions[key]
 
     def end(self, owner: Peer, submitter: int) -> None:

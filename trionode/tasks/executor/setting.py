@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from .job import Job
 from .process import Variables
-from .sessions import Session
+from .sessions import ServedSession
 
 
 class Setting(NamedTuple):
     """A worker runs only jobs with its own setting, so its Python state belongs to one session."""
 
-    session: Session
+    session: ServedSession
     env: Variables
     code: bytes | None  # The id of the folder of source that it imports from.
     threads: int  # For BLAS and OpenMP, which read this as they load.

@@ -143,6 +143,7 @@ class _JobLoop:
                 first_arguments += message.small
 
     def _tidy(self) -> None:
+        self._runner.workspace.tidy()
         self._garbage.collect()
         leases = self._runner.take_unleased()
         with self._link.lock:

@@ -2,14 +2,14 @@
 
 import gc
 import itertools
-import mmap
+import os
 import time
 from collections import deque
 from collections.abc import Callable
 from types import AsyncGeneratorType, CoroutineType
 from typing import Any
 
-from ... import limits, values
+from ... import limits, linux, values
 from ...errors import TrionodeError
 from ...store.copy import Contents, fill
 from ...store.mapped import open_mapped
@@ -50,7 +50,7 @@ class Runner:
         self._code = ActiveCode(self._working_folder.move_to)
         self._unleased: deque[int] = deque()  # The numbers of the leases that have ended. Any thread adds.
         self._new_leases = 0  # How many the latest job came with.
-        self._workspace = values.Workspace(_resident_bytes)
+        self.workspace = values.Workspace(lambda: linux.anonymous_bytes(os.getpid()))
         self._manifests: dict[bytes, Blob] = {}  # The small ones as they were sent, by key.
         self._latest: tuple[bytes, values.Manifest] | None = None  # The last task's, with its key.
 
@@ -109,7 +109,7 @@ class Runner:
         # After the values of the task's refs come the large parts of its program, and then a large call.
         end = len(inputs) - isinstance(spec.function, int) - isinstance(spec.call, int)
         ref_count = end - manifest.large_count
-        function = self._workspace.load(manifest, inputs[ref_count:end])
+        function = self.workspace.load(manifest, inputs[ref_count:end])
         arguments = [
             values.decode(input.kind, input.meta, input.data, copy=spec.copy, private=_private(input))
             for input in inputs[:ref_count]
@@ -160,13 +160,6 @@ class Runner:
             gc.collect()  # A view caught in a reference cycle would pin the store until the next collection.
         self._new_leases = 0  # What is left was kept on purpose, and is not worth a collection each time.
         return [self._unleased.popleft() for _ in range(len(self._unleased))]
-
-
-def _resident_bytes() -> int:
-    """Those that are this process's own: views of the store do not count."""
-    with open("/proc/self/statm") as file:
-        _, resident, shared, *_ = map(int, file.read().split())
-    return (resident - shared) * mmap.PAGESIZE
 
 
 def _private(input: Blob | Contents) -> CopyOnWriteMapper | None:

@@ -6,6 +6,7 @@ and cells. Each has *variables*: a namespace its globals, a class its attributes
 A worker makes a definition once, and then sets a variable only when the submitter's has changed. So a task sees
 what it would at home, and what earlier tasks of its session have cached.
 
-``walker`` finds the definitions, ``packing`` turns them into the ``format``, and ``workspace`` loads that on a
-worker. Both ends run the same release of the protocol and no program is kept, so the format is free to change.
+``encoder`` is where a task comes in. ``walker`` finds the definitions, ``packing`` turns them into the ``format``,
+and ``workspace`` loads that on a worker. No program outlives its session, so the format belongs to the
+protocol, and not to what is stored.
 """

@@ -15,9 +15,9 @@ from ..pickler import refusal
 from ..references import MisplacedReference
 from . import graph, sharing, workspace
 from .format import Group, Manifest, Outline, Piece, Program, Variables
-from .graph import Definition, Node, Variable
+from .graph import Definition, Variable, Vertex
 from .mentions import Pickled
-from .snapshots import Snapshot
+from .snapshots import CodeSnapshot
 from .walker import Walker
 
 logger = logging.getLogger("trionode.tasks")
@@ -30,7 +30,7 @@ _warned_of: set[str] = set()
 
 
 class CannotTravel(Exception):
-    def __init__(self, root: Node, is_in_arguments: bool) -> None:
+    def __init__(self, root: Vertex, is_in_arguments: bool) -> None:
         self.label, self.cause = graph.culprit(root)
         self.is_in_arguments = is_in_arguments
 
@@ -52,7 +52,7 @@ class Code(NamedTuple):
     groups: list[Piece]
     large: list[tuple[bytes, Encoded]]
     classes: tuple[object, ...]
-    snapshot: Snapshot | None  # None if only packing it again can tell whether it has changed.
+    snapshot: CodeSnapshot | None  # None if only packing it again can tell whether it has changed.
 
     def is_current(self) -> bool:
         return self.snapshot is not None and self.snapshot.is_current()
@@ -70,7 +70,7 @@ def pack(in_callable: Iterable[object], in_arguments: Iterable[object], in_refs:
         required = [walker.mention_all(in_callable), walker.mention_all(in_arguments)]
         optional = walker.mention_all(in_refs)
         walker.finish()
-        graph.spoil(walker.nodes)
+        graph.spoil(walker.vertices)
         for roots, is_in_arguments in zip(required, (False, True), strict=True):
             for root in roots:
                 if root.spoiled_by is not None:
@@ -78,7 +78,7 @@ def pack(in_callable: Iterable[object], in_arguments: Iterable[object], in_refs:
         sent = graph.reachable([*required[0], *required[1], *optional])
         definitions = [definition for definition in walker.definitions if definition in sent]
 
-        mutable = [node for node in sent if isinstance(node, Variable) and node.pickled is not None]
+        mutable = [vertex for vertex in sent if isinstance(vertex, Variable) and vertex.pickled is not None]
         mutable.sort(key=_turn)
         large: list[tuple[bytes, Encoded]] = []
         packed = [_pack_group(variables, large) for variables in sharing.groups(mutable)]
@@ -92,7 +92,7 @@ def pack(in_callable: Iterable[object], in_arguments: Iterable[object], in_refs:
             [piece for _, piece in packed],
             large,
             tuple(definition.target for definition in definitions if definition.kind == "class"),
-            Snapshot.of(walker.definitions) if is_watched else None,
+            CodeSnapshot.of(walker.definitions) if is_watched else None,
         )
 
 
@@ -133,17 +133,17 @@ def _identity(variable: Variable, encoded: Encoded) -> str:
 
 
 def _outline(definition: Definition) -> Outline:
-    needs = tuple(node.key for node in definition.needs)
+    needs = tuple(vertex.key for vertex in definition.needs)
     return definition.key, definition.kind, definition.address, needs, definition.args
 
 
-def _variables(definition: Definition, sent: dict[Node, None]) -> Variables:
+def _variables(definition: Definition, sent: dict[Vertex, None]) -> Variables:
     mentions = {}
     values = {}
     left_out = []
     for name, variable in definition.variables.items():
         if variable in sent:
-            mentions[name] = tuple([node.key for node in variable.requires])
+            mentions[name] = tuple([vertex.key for vertex in variable.requires])
             if variable.pickled is None:
                 values[name] = variable.value
         elif variable.spoiled_by is not None:

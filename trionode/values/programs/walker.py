@@ -11,7 +11,7 @@ from .. import pacing, rebuild
 from ..by_value import classes, keys, origins, recipes
 from . import constants
 from .format import CONTENTS, LABEL_NAMES, LABELS
-from .graph import Definition, Node, Variable
+from .graph import Definition, Variable, Vertex
 from .mentions import Pickled, key_of
 
 # Anything longer is not worth sending in every header.
@@ -24,9 +24,9 @@ class Walker:
     """Builds the graph of one program. A definition's variables wait in a queue, so that nothing recurses far."""
 
     def __init__(self) -> None:
-        self.nodes: list[Node] = []
+        self.vertices: list[Vertex] = []
         self.definitions: list[Definition] = []  # Each after those that it needs.
-        self._by_id: dict[int, Node | None] = {}  # None for what goes by name.
+        self._by_id: dict[int, Vertex | None] = {}  # None for what goes by name.
         self._alive: list[object] = []  # All that is in ``_by_id``, so that no id comes twice.
         self._queue: list[Callable[[], None]] = []
         self.lists_subclasses = False  # Some function calls ``__subclasses__``.
@@ -37,10 +37,10 @@ class Walker:
     def __exit__(self, *exception: object) -> None:
         """The graph is full of cycles, which would keep the user's values alive until a collection."""
         self._queue.clear()
-        for node in self.nodes:
-            vars(node).clear()
+        for vertex in self.vertices:
+            vars(vertex).clear()
 
-    def mention_all(self, definitions: Iterable[object]) -> list[Node]:
+    def mention_all(self, definitions: Iterable[object]) -> list[Vertex]:
         return list(filter(None, map(self._mention, definitions)))
 
     def finish(self) -> None:
@@ -61,7 +61,7 @@ class Walker:
     def _variable(self, holder: Definition, name: str, value: object, label: str) -> Variable:
         pacing.spend(_ITEMS_PER_VARIABLE)
         variable = Variable(holder, name, value, label)
-        self.nodes.append(variable)
+        self.vertices.append(variable)
         holder.variables[name] = variable
         if name in constants.TABLES and type(value) is dict:
             value = tuple(value.values())
@@ -69,7 +69,7 @@ class Walker:
             self._pickle(variable)
         return variable
 
-    def _is_constant(self, value: Any, mentioned: list[Node]) -> bool:
+    def _is_constant(self, value: Any, mentioned: list[Vertex]) -> bool:
         cls = type(value)
         if cls is str or cls is bytes:
             return len(value) <= _CONSTANT_CHARACTERS
@@ -82,10 +82,10 @@ class Walker:
             return origins.goes_by_name(value)
         if cls in recipes.DECLARED or not issubclass(cls, origins.CODE_TYPES):
             return False
-        node = self._mention(value)
-        if node is not None:
-            mentioned.append(node)
-        return node is not None or not issubclass(cls, enum.Enum)
+        vertex = self._mention(value)
+        if vertex is not None:
+            mentioned.append(vertex)
+        return vertex is not None or not issubclass(cls, enum.Enum)
 
     def _pickle(self, variable: Variable) -> None:
         try:
@@ -105,14 +105,14 @@ class Walker:
 
     # Definitions
 
-    def _mention(self, obj: Any) -> Node | None:
-        """The node of one of ``origins.CODE_TYPES``, or None if it is not the user's own."""
+    def _mention(self, obj: Any) -> Vertex | None:
+        """The vertex of one of ``origins.CODE_TYPES``, or None if it is not the user's own."""
         if id(obj) not in self._by_id:
             self._alive.append(obj)
             self._by_id[id(obj)] = self._define(obj)
         return self._by_id[id(obj)]
 
-    def _define(self, obj: Any) -> Node | None:
+    def _define(self, obj: Any) -> Vertex | None:
         cls = type(obj)
         key = key_of(obj)
         if key is None:
@@ -131,11 +131,11 @@ class Walker:
         self._queue.append(partial(self._want_own_name, definition))
         return definition
 
-    def _add(self, definition: Definition, target: object, *needs: Node | None) -> Definition:
+    def _add(self, definition: Definition, target: object, *needs: Vertex | None) -> Definition:
         definition.target = target
-        definition.needs = [node for node in needs if node is not None]
+        definition.needs = [vertex for vertex in needs if vertex is not None]
         definition.requires += definition.needs
-        self.nodes.append(definition)
+        self.vertices.append(definition)
         self.definitions.append(definition)
         return definition
 
@@ -226,7 +226,7 @@ class Walker:
         definition = self._by_id[id(cell)] = self._add(Definition(key, "cell"), cell)
         return definition
 
-    def _use_cells(self, uses: list[Node], cells: list[Definition], fn: FunctionType) -> list[object]:
+    def _use_cells(self, uses: list[Vertex], cells: list[Definition], fn: FunctionType) -> list[object]:
         """Returns their contents."""
         values = []
         for cell, name in zip(cells, fn.__code__.co_freevars, strict=True):
@@ -254,22 +254,22 @@ class Walker:
         definition.args = namespace.get("__name__"), namespace.get("__package__"), module is not None
         return definition
 
-    def _module(self, module: ModuleType) -> Node:
+    def _module(self, module: ModuleType) -> Vertex:
         """Code that has the module itself may use any of its attributes."""
         namespace = self._namespace(vars(module), module)
-        whole = Node()
+        whole = Vertex()
         whole.key = namespace.key
         whole.requires.append(namespace)
-        self.nodes.append(whole)
+        self.vertices.append(whole)
         self._queue.append(partial(self._want_all, whole, namespace))
         return whole
 
-    def _want_all(self, user: Node, namespace: Definition) -> None:
+    def _want_all(self, user: Vertex, namespace: Definition) -> None:
         self._use_globals(user.wants, namespace, tuple(origins.module_attributes(namespace.target)))
         namespace.absent = None
 
     def _use_globals(
-        self, uses: list[Node], namespace: Definition, names: tuple[str, ...], *, modules: bool = True
+        self, uses: list[Vertex], namespace: Definition, names: tuple[str, ...], *, modules: bool = True
     ) -> None:
         values = namespace.target
         uses.append(namespace)

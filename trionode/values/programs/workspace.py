@@ -10,9 +10,9 @@ from ... import limits
 from .. import pickles, rebuild
 from ..by_value.origins import Address
 from ..payload import Data
-from . import constants, entries, modules
-from .entries import Entry
+from . import constants, mirrors, modules
 from .format import Group, Kind, Manifest, Piece, Variables
+from .mirrors import Mirror
 
 _HEADERS = 64  # This many are kept as they were loaded.
 _DECLARED = 10_000
@@ -20,7 +20,7 @@ _DECLARED = 10_000
 # once the process has grown by so many bytes or definitions.
 _RECENT_PROGRAMS = 3
 _GROWTH_BYTES = 64 * limits.MiB
-_GROWTH_ENTRIES = 2000
+_GROWTH_MIRRORS = 2000
 
 
 class Stored(Protocol):
@@ -44,16 +44,17 @@ class Workspace:
 
     def __init__(self, memory: Callable[[], int]) -> None:
         self._memory = memory
-        self.entries: dict[str, Entry] = {}
+        self.mirrors: dict[str, Mirror] = {}
         self.declared: OrderedDict[str, object] = OrderedDict()  # Type variables and markers, by key.
         self._headers: dict[bytes, _Header] = {}
         self._recent: deque[_Header] = deque(maxlen=_RECENT_PROGRAMS)
         # The manifest that the variables now agree with, and its callable if that is a constant.
         self._loaded: Manifest | None = None
         self._callable: Any = None
+        self._first_bytes = memory()
         # What there was after the last sweep.
-        self._swept_bytes = memory()
-        self._swept_entries = 0
+        self._swept_bytes = self._first_bytes
+        self._swept_mirrors = 0
         _current.set(self)
 
     def load(self, manifest: Manifest, large: Sequence[Stored]) -> Any:
@@ -67,7 +68,7 @@ class Workspace:
         return self._callable if manifest.is_constant else _load(manifest.callable, large)
 
     def _update(self, manifest: Manifest, large: Sequence[Stored]) -> None:
-        known = len(self.entries)
+        known = len(self.mirrors)
         header = self._header(manifest.header)
         if not any(header is recent for recent in self._recent):
             self._recent.append(header)
@@ -77,7 +78,14 @@ class Workspace:
         for group, piece in zip(header.groups, manifest.groups, strict=True):
             if not self._is_current(group):
                 self._set_group(group, _load(piece, large))
-        if len(self.entries) > known and self._has_grown():
+        if len(self.mirrors) > known and self._has_grown():
+            self._sweep()
+            gc.collect()
+            self._swept_bytes = self._memory()
+
+    def tidy(self) -> None:
+        """For when the worker is idle, before it collects its garbage."""
+        if self._memory() > self._first_bytes + _GROWTH_BYTES:
             self._sweep()
 
     def _header(self, piece: tuple[bytes, bytes]) -> _Header:
@@ -98,24 +106,24 @@ class Workspace:
         absent: tuple[str, ...] | None,
         left_out: tuple[str, ...],
     ) -> None:
-        entry = self.entries[key]
-        gone = entry.mentions.keys() - mentions.keys() if absent is None else {*absent, *left_out}
-        for name in gone & entry.mentions.keys():
-            entry.forget(name)
-        entry.mentions.update(mentions)
+        mirror = self.mirrors[key]
+        gone = mirror.mentions.keys() - mentions.keys() if absent is None else {*absent, *left_out}
+        for name in gone & mirror.mentions.keys():
+            mirror.forget(name)
+        mirror.mentions.update(mentions)
         for name, value in values.items():
-            if name not in entry.constants or not constants.are_same(entry.constants[name], value):
-                entry.set(name, value)
-                entry.constants[name] = value
-                entry.stamps.pop(name, None)
+            if name not in mirror.constants or not constants.are_same(mirror.constants[name], value):
+                mirror.set(name, value)
+                mirror.constants[name] = value
+                mirror.stamps.pop(name, None)
         if left_out:
-            entry.explain(left_out)
+            mirror.explain(left_out)
 
     def _is_current(self, group: Group) -> bool:
         """Values that were loaded apart would not share their objects."""
         loads = set()
         for key, name, stamp in group:
-            known_stamp, load = self.entries[key].stamps.get(name, (None, None))
+            known_stamp, load = self.mirrors[key].stamps.get(name, (None, None))
             if known_stamp != stamp:
                 return False
             loads.add(load)
@@ -124,13 +132,13 @@ class Workspace:
     def _set_group(self, group: Group, values: list[Any]) -> None:
         load = object()
         for (key, name, stamp), value in zip(group, values, strict=True):
-            entry = self.entries[key]
-            entry.set(name, value)
-            entry.stamps[name] = stamp, load
-            entry.constants.pop(name, None)
+            mirror = self.mirrors[key]
+            mirror.set(name, value)
+            mirror.stamps[name] = stamp, load
+            mirror.constants.pop(name, None)
 
     def _has_grown(self) -> bool:
-        if len(self.entries) > self._swept_entries + _GROWTH_ENTRIES:
+        if len(self.mirrors) > self._swept_mirrors + _GROWTH_MIRRORS:
             return True
         used = self._memory()
         self._swept_bytes = min(self._swept_bytes, used)
@@ -139,23 +147,21 @@ class Workspace:
     def _sweep(self) -> None:
         """Drop the definitions that neither a module nor a recent program leads to."""
         named = set(map(id, modules.by_name.values()))
-        roots = [key for key, entry in self.entries.items() if id(entry.target) in named]
+        roots = [key for key, mirror in self.mirrors.items() if id(mirror.target) in named]
         roots += [variables[0] for header in self._recent for variables in header.variables]
-        self.entries = self._reachable(roots)
+        self.mirrors = self._reachable(roots)
         self._headers.clear()
-        gc.collect()
-        self._swept_bytes = self._memory()
-        self._swept_entries = len(self.entries)
+        self._swept_mirrors = len(self.mirrors)
 
-    def _reachable(self, roots: Iterable[str]) -> dict[str, Entry]:
+    def _reachable(self, roots: Iterable[str]) -> dict[str, Mirror]:
         kept = {}
         waiting = list(roots)
         while waiting:
             key = waiting.pop()
             if key not in kept:
-                entry = kept[key] = self.entries[key]
-                waiting += entry.needs
-                for mentioned in entry.mentions.values():
+                mirror = kept[key] = self.mirrors[key]
+                waiting += mirror.needs
+                for mentioned in mirror.mentions.values():
                     waiting += mentioned
         return kept
 
@@ -174,17 +180,17 @@ def define(
     key: str, kind: Kind, address: Address, needs: tuple[str, ...], args: tuple[Any, ...]
 ) -> list[tuple[object, Any]]:
     """Make a definition, unless it exists. Returns it under each name that a stored pickle may know it by."""
-    known = _current.get().entries
-    entry = known.get(key)
-    if entry is None or entry.needs != needs:
-        entry = known[key] = entries.make(key, kind, address, [known[need] for need in needs], args)
-        entry.needs = needs
+    known = _current.get().mirrors
+    mirror = known.get(key)
+    if mirror is None or mirror.needs != needs:
+        mirror = known[key] = mirrors.make(key, kind, address, [known[need] for need in needs], args)
+        mirror.needs = needs
     names = [key] if kind == "class" else []
-    return [(name, entry.target) for name in (*names, address) if name is not None]
+    return [(name, mirror.target) for name in (*names, address) if name is not None]
 
 
 def look_up(key: str) -> Any:
-    return _current.get().entries[key].target
+    return _current.get().mirrors[key].target
 
 
 def declare(key: str, make: Callable[..., object], args: tuple[object, ...]) -> object:

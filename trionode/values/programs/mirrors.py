@@ -12,7 +12,7 @@ from . import modules
 from .format import LABEL_NAMES, LABELS
 
 
-class Entry:
+class Mirror:
     """One definition in a workspace, with what the submitter last sent of its variables.
 
     This base is for those whose variables are plain attributes.
@@ -45,7 +45,7 @@ class Entry:
         """See to it that code that misses one of these variables is told why."""
 
 
-class _InDict(Entry):
+class _InDict(Mirror):
     def set(self, name: str, value: Any) -> None:
         vars(self.target)[name] = value
 
@@ -59,7 +59,7 @@ class _Namespace(_InDict):
             self.set("__getattr__", functools.partial(rebuild.missing, self.target.__name__, list(left_out)))
 
 
-class _Class(Entry):
+class _Class(Mirror):
     def set(self, name: str, value: Any) -> None:
         class_builder.set_attribute(self.target, name, value)
 
@@ -67,7 +67,7 @@ class _Class(Entry):
         class_builder.delete_attribute(self.target, name)
 
 
-class _Function(Entry):
+class _Function(Mirror):
     def set(self, name: str, value: Any) -> None:
         if name == LABELS:
             for label, part in zip(LABEL_NAMES, value, strict=False):
@@ -93,28 +93,28 @@ class _Cached(_InDict):
         super().__init__(cached)
 
 
-def make(key: str, kind: str, address: origins.Address, needs: list[Entry], args: tuple[Any, ...]) -> Entry:
+def make(key: str, kind: str, address: origins.Address, needs: list[Mirror], args: tuple[Any, ...]) -> Mirror:
     if kind == "namespace":
         return _Namespace(modules.namespace(*args))
     if kind == "cell":
-        return Entry(CellType())
+        return Mirror(CellType())
     if kind == "member":
         return _InDict(class_builder.member(*args))
-    entry: Entry
+    mirror: Mirror
     if kind == "cached":
-        entry = _Cached(*args)
+        mirror = _Cached(*args)
     elif kind == "function":
-        entry = _Function(_function(needs, *args))
+        mirror = _Function(_function(needs, *args))
     else:
-        entry = _Class(_imported_class(address, *args) or class_builder.empty_class(*args))
-        class_builder.built.add(entry.target)
-        keys.adopt(entry.target, key)  # Its instances go home as instances of the original.
-    rebuild.sent_here[entry.target] = address
-    return entry
+        mirror = _Class(_imported_class(address, *args) or class_builder.empty_class(*args))
+        class_builder.built.add(mirror.target)
+        keys.adopt(mirror.target, key)  # Its instances go home as instances of the original.
+    rebuild.sent_here[mirror.target] = address
+    return mirror
 
 
-def _function(needs: list[Entry], code: Any, library: ModuleType | None) -> FunctionType:
-    targets = [entry.target for entry in needs]
+def _function(needs: list[Mirror], code: Any, library: ModuleType | None) -> FunctionType:
+    targets = [mirror.target for mirror in needs]
     home = library or targets.pop(0)
     return FunctionType(code, vars(home), closure=tuple(targets))
 
