@@ -2,6 +2,7 @@
 
 # ruff: noqa: E402
 
+import logging
 import os
 import runpy
 import sys
@@ -21,19 +22,7 @@ from trionode.integrations.beam import folder
 pytestmark = pytest.mark.usefixtures("cluster")
 
 
-@pytest.fixture
-def heard(caplog, capfd):
-    """All that the driver has been told since the last call. A worker prints its log if Beam has configured it."""
-
-    def since():
-        text = caplog.text + capfd.readouterr().err
-        caplog.clear()
-        return text
-
-    return since
-
-
-def test_a_relative_path_means_the_drivers_folder(tmp_path, monkeypatch, heard):
+def test_a_relative_path_means_the_drivers_folder(tmp_path, monkeypatch, caplog):
     class Noting(beam.DoFn):
         def setup(self):
             note("log", "setup")
@@ -55,20 +44,20 @@ def test_a_relative_path_means_the_drivers_folder(tmp_path, monkeypatch, heard):
             lines | beam.io.WriteToText("sub/out", shard_name_template="")
         assert (here / "sub/out").read_text() == f"{name}!\n"
         assert [text for _, text in notes(here / "log")] == ["setup", "teardown"]
-    assert "relative path" not in heard()
+    assert "relative path" not in caplog.text
 
 
-def test_on_another_machine_only_a_relative_path_is_warned_of(tmp_path, monkeypatch, heard):
+def test_on_another_machine_only_a_relative_path_is_warned_of(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(folder, "_machine", lambda: "another machine")
     monkeypatch.chdir(tmp_path)
     Path("only here").write_text("a line")
     with pipeline(partitions=1) as p:
         assert_that(p | beam.io.ReadFromText(str(tmp_path / "only here")), equal_to(["a line"]))
-    assert "relative path" not in heard()
+    assert "relative path" not in caplog.text
 
     with pipeline(partitions=1) as p:
         p | beam.io.ReadFromText("only here")
-    eventually_blocking(lambda: "the relative path './only here' means /" in heard())
+    eventually_blocking(lambda: "the relative path './only here' means /" in caplog.text)
 
 
 def test_a_driver_whose_folder_is_gone_still_runs(tmp_path, monkeypatch):
@@ -112,7 +101,7 @@ def test_types_that_a_script_registers_are_known_to_the_workers(tmp_path):
     assert script["p"].result.state == "DONE"
 
 
-def test_a_registered_type_that_only_the_driver_can_import_stops_nothing(monkeypatch, heard):
+def test_a_registered_type_that_only_the_driver_can_import_stops_nothing(monkeypatch, caplog):
     module = types.ModuleType("only_in_the_driver")
     module.Row = type("Row", (), {"__module__": module.__name__})
     monkeypatch.setitem(sys.modules, module.__name__, module)
@@ -120,4 +109,15 @@ def test_a_registered_type_that_only_the_driver_can_import_stops_nothing(monkeyp
     monkeypatch.setitem(beam.coders.registry._coders, module.Row, beam.coders.PickleCoder)
     with pipeline(partitions=1) as p:
         assert_that(p | beam.Create([1]), equal_to([1]))
-    eventually_blocking(lambda: "No module named 'only_in_the_driver'" in heard())
+    eventually_blocking(lambda: "No module named 'only_in_the_driver'" in caplog.text)
+
+
+def test_what_a_dofn_logs_goes_through_the_drivers_logging(caplog):
+    caplog.set_level(logging.INFO, "job")
+    with pipeline(partitions=1) as p:
+        p | beam.Impulse() | beam.Map(lambda _: logging.getLogger("job").info("a row"))
+    (message,) = eventually_blocking(
+        lambda: [found.message for found in caplog.records if found.name == "job"]
+    )
+    assert message.startswith("[task 'run_bundle' on node ")
+    assert message.endswith("a row")

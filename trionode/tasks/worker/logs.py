@@ -39,6 +39,8 @@ class LogForwarder(logging.Handler):
 
         @functools.wraps(basic_config)
         def configure(**options: Any) -> None:
+            if not options:  # Libraries such as Beam call it so, only to make sure that there is a handler.
+                return
             logging.root.removeHandler(self)
             try:
                 basic_config(**options)
