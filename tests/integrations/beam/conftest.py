@@ -43,7 +43,7 @@ def cluster(nodes, private_home, monkeypatch):
 
 
 def pytest_configure(config):
-    for name in ("it_validatesrunner", "examples_postcommit"):
+    for name in ("it_validatesrunner", "examples_postcommit", "uses_gcp_java_expansion_service"):
         config.addinivalue_line("markers", f"{name}: Beam's own, on cases of its suite")
 
 

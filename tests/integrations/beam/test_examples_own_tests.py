@@ -7,6 +7,7 @@ They reach the transforms of the examples whose scripts need BigQuery. None here
 
 import importlib
 import sys
+import tempfile
 import unittest
 from pathlib import Path
 
@@ -14,13 +15,33 @@ import pytest
 
 beam = pytest.importorskip("apache_beam")
 
+from apache_beam.options.pipeline_options import StandardOptions
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+
 from trionode.integrations.beam import TrionodeRunner
 
-pytestmark = [pytest.mark.usefixtures("cluster"), pytest.mark.slow]
+pytestmark = [pytest.mark.usefixtures("cluster"), pytest.mark.slow, pytest.mark.timeout(600)]
 
 EXAMPLES = Path(beam.__file__).parent / "examples"
 NEED_A_SERVICE_OR_A_MODEL = {"enrichment_test", "mltransform_test", "runinference_test"}
-EXPECTS_PRINTS_IN_THE_DRIVER = "ParDoStdoutTest.test_pardo_dofn_methods"
+# How the names of the cases that are left out begin.
+LEFT_OUT = (
+    "test_pardo_dofn_methods",  # It expects a worker's prints on the driver's standard output.
+    "test_deterministic_key",  # It adds a class to an installed module, in the driver alone.
+    # These name places in the cloud.
+    "test_construct_pipeline",
+    "test_examples_ptransforms_templated",
+    "test_examples_wordcount",
+    "test_model_bigqueryio",
+    "test_model_datastoreio",
+    "test_pipeline_options_remote",
+    # These are streaming pipelines.
+    "test_model_composite_triggers",
+    "test_model_early_late_triggers",
+    "test_model_other_composite_triggers",
+    "test_model_setting_trigger",
+    "test_side_input_slow_update",
+)
 MODULES = [
     "complete.game.game_stats_test",
     "complete.game.hourly_team_score_test",
@@ -30,6 +51,7 @@ MODULES = [
     "cookbook.combiners_test",
     "cookbook.filters_test",
     "cookbook.ordered_window_elements.batch_test",
+    "snippets.snippets_test",
     *(
         f"snippets.transforms.{path.parent.name}.{path.stem}"
         for path in sorted(EXAMPLES.glob("snippets/transforms/*/*_test.py"))
@@ -38,15 +60,22 @@ MODULES = [
 ]
 
 
+def create_runner(name):
+    """Beam asks for DirectRunner by name to evaluate ``a_list | transform``, which only works in process."""
+    return FnApiRunner() if name == "DirectRunner" else TrionodeRunner()
+
+
 @pytest.mark.parametrize("name", MODULES)
 def test_beams_tests_pass(name, tmp_path, monkeypatch):
-    monkeypatch.setattr(beam.pipeline, "create_runner", lambda _: TrionodeRunner())
+    monkeypatch.setattr(StandardOptions, "DEFAULT_RUNNER", "TrionodeRunner")
+    monkeypatch.setattr(beam.pipeline, "create_runner", create_runner)
     monkeypatch.setattr(sys, "argv", [name])
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))  # Some cases leave their files behind.
     monkeypatch.chdir(tmp_path)
     module = importlib.import_module(f"apache_beam.examples.{name}")
     suite = unittest.TestSuite()
     for cases in unittest.defaultTestLoader.loadTestsFromModule(module):
-        suite.addTests(case for case in cases if not case.id().endswith(EXPECTS_PRINTS_IN_THE_DRIVER))
+        suite.addTests(case for case in cases if not case.id().rpartition(".")[2].startswith(LEFT_OUT))
     if name.endswith(
         "ordered_window_elements.batch_test"
     ):  # It is skipped without Go, for the sake of Prism.
