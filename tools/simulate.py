@@ -3,7 +3,8 @@
 python -m tools.simulate --seeds 5000     many seeds, with a line for each that fails
 python -m tools.simulate --seed 17        one seed, with everything that happened in it
 python -m tools.simulate --faults drain script --calls put_named    either, with only these kinds
-python -m tools.simulate --scale          what broadcasts, silence and names cost as a cluster grows
+python -m tools.simulate --scale          what transfers, silence and names cost, in simulated time
+python -m tools.simulate --scale 64 --scenario broadcast --delay-ms 10    one of those, on longer links
 """
 
 import argparse
@@ -12,8 +13,8 @@ import multiprocessing
 import sys
 from functools import partial
 
+from tests.sim import scale
 from tests.sim.faults import Faults
-from tests.sim.scale import measure
 from tests.sim.simulation import simulate
 from tests.sim.workload import Workload
 
@@ -39,19 +40,42 @@ def run_many(seeds, jobs, scenario):
     return failed
 
 
-def report_scale(sizes):
-    print("Links of 400 Mbit/s each way with 1 ms of round trip; an object of 128 MiB; simulated time.\n")
-    print(
-        "| nodes | broadcast | in copies' time | origin sends | idle, each node | name change | its traffic |"
-    )
+def report_transfers(names, sizes, delay_s):
+    print("| scenario | nodes | time | in one copy's time | origin sends | sent in vain | control traffic |")
     print("| --- | --- | --- | --- | --- | --- | --- |")
-    for cost in map(measure, sizes):
+    for name in names:
+        scenario, usual_sizes = scale.SCENARIOS[name]
+        # A scenario with no usual sizes has a fixed cast.
+        for arguments in [[size] for size in sizes or usual_sizes] if usual_sizes else [[]]:
+            cost = scenario(*arguments, delay_s=delay_s)
+            print(
+                f"| {name} | {cost.receivers} | {cost.seconds:.3f} s | {cost.time_copies:.2f} "
+                f"| {cost.origin_copies:.2f} copies | {cost.wasted_bytes / 2**20:.1f} MiB "
+                f"| {cost.control_bytes / 1000:,.0f} kB |",
+                flush=True,
+            )
+
+
+def report_mesh(sizes, delay_s):
+    print("| nodes | idle, each node | name change | its traffic |")
+    print("| --- | --- | --- | --- |")
+    for size in sizes:
+        cost = scale.mesh(size, delay_s=delay_s)
         print(
-            f"| {cost.nodes} | {cost.broadcast_s:.2f} s | {cost.broadcast_s / cost.copy_s:.2f} "
-            f"| {cost.origin_copies:.2f} copies | {cost.idle_bytes_per_s / 1000:.1f} kB/s "
+            f"| {size} | {cost.idle_bytes_per_s / 1000:.1f} kB/s "
             f"| {cost.name_s * 1000:.1f} ms | {cost.name_bytes / 1000:.1f} kB |",
             flush=True,
         )
+
+
+def report_scale(names, sizes, delay_ms):
+    print(f"Links of 400 Mbit/s each way, {2 * delay_ms:g} ms of round trip, and simulated time.\n")
+    transfers = [name for name in names if name != "mesh"]
+    if transfers:
+        report_transfers(transfers, sizes, delay_ms / 1000)
+        print()
+    if "mesh" in names:
+        report_mesh(sizes or [8, 64, 256], delay_ms / 1000)
 
 
 def main():
@@ -62,10 +86,13 @@ def main():
     parser.add_argument("--seed", type=int, help="run only this seed, and print its trace")
     parser.add_argument("--calls", nargs="+", choices=sorted(set(Workload.KINDS)), metavar="KIND")
     parser.add_argument("--faults", nargs="*", choices=sorted(set(Faults.KINDS)), metavar="KIND")
-    parser.add_argument("--scale", type=int, nargs="*", metavar="NODES", help="default: 8 64 256")
+    parser.add_argument("--scale", type=int, nargs="*", metavar="NODES", help="how many nodes receive")
+    scenarios = [*scale.SCENARIOS, "mesh"]
+    parser.add_argument("--scenario", nargs="+", choices=scenarios, default=scenarios, help="for --scale")
+    parser.add_argument("--delay-ms", type=float, default=scale.DELAY_S * 1000, help="one way, for --scale")
     options = parser.parse_args()
     if options.scale is not None:
-        return report_scale(options.scale or [8, 64, 256])
+        return report_scale(options.scenario, options.scale, options.delay_ms)
     scenario = {"calls": options.calls, "faults": options.faults}
     if options.seed is not None:
         report = simulate(options.seed, **scenario)

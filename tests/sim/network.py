@@ -1,32 +1,45 @@
-"""An in-memory network with TCP's manners: ordered bytes, bounded buffers, delay, and a rate for each host."""
+"""An in-memory network with TCP's manners: ordered bytes, bounded buffers, delay, and fairly shared links."""
 
 import itertools
 import math
 from collections import Counter, deque
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import trio
 
 from trionode.net.stream import closed_error
 
+from .links import Flow, Link, Traffic
+
 FIRST_KERNEL_PORT = 40000
 
 
 class Network:
-    def __init__(self, *, delay_s, rate, buffer_bytes, chunk_weight=1):
-        """``rate`` is in bytes a second, each way. A chunk's byte counts as ``chunk_weight`` bytes."""
-        self.delay_s, self.rate, self.buffer_bytes = delay_s, rate, buffer_bytes
+    def __init__(self, *, delay_s, rate, buffer_bytes, unsent_bytes=math.inf, chunk_weight=1):
+        """``rate`` is in bytes a second, each way. A chunk's byte counts as ``chunk_weight`` bytes everywhere.
+
+        A connection holds ``buffer_bytes`` between its writer and its reader. Its writer also waits while more
+        than ``unsent_bytes`` have yet to leave, as with ``TCP_NOTSENT_LOWAT``.
+        """
+        self.delay_s = delay_s
+        self.rate = rate
+        self.buffer_bytes = buffer_bytes
+        self.unsent_bytes = unsent_bytes
         self.chunk_weight = chunk_weight
+        self.rates = {}  # by host, where it is not `rate`; set before the host's first connection
+        self.extra_delay_s = {}  # by host, for what it sends
+        self.traffic = Traffic()
         self.listeners = {}  # by (host, port)
         self.dialled = []  # every address, in order
         self.pipes = {}  # those whose reader is open
         self.blocked = Counter()  # (from, to): what is sent waits, as if TCP kept retransmitting it
         self.rejected = Counter()  # (from, to): a firewall refuses dials
-        self.sent_bytes = Counter()
+        self.sent_bytes = Counter()  # by host
+        self.chunk_bytes = Counter()  # the part of that which is the bodies of chunks
         self.writes = 0
         self.written = trio.lowlevel.ParkingLot()
         self.lifetime = lambda route: math.inf  # how many bytes a new pipe carries before it is reset
-        self._busy_until = Counter()
+        self._links = {}
 
     def free_port(self, host):
         """The lowest, so that a port which was just left is given out again."""
@@ -36,16 +49,10 @@ class Network:
         """Whether a packet or its acknowledgement would be dropped."""
         return route in self.blocked or route[::-1] in self.blocked
 
-    def arrival(self, source, target, size):
-        """When ``size`` bytes that are sent now have crossed both hosts' interfaces."""
-        now, busy, takes_s = trio.current_time(), self._busy_until, size / self.rate
-        self.sent_bytes[source] += size
-        self.writes += 1
-        self.written.unpark_all()
-        leaves = max(now, busy[source, "out"])
-        busy[source, "out"] = leaves + takes_s
-        busy[target, "in"] = done = max(leaves, busy[target, "in"]) + takes_s
-        return done + self.delay_s
+    def link(self, host, direction):
+        if (host, direction) not in self._links:
+            self._links[host, direction] = Link(self.rates.get(host, self.rate))
+        return self._links[host, direction]
 
     def block(self, routes):
         self.blocked.update(routes)
@@ -56,6 +63,19 @@ class Network:
             pipe.wake()
             if not self.is_cut(pipe.route):
                 pipe.back.unacknowledged_since = None
+
+
+@dataclass(slots=True)
+class Segment:
+    """Bytes that reach the reader together. An empty one is the end of the stream."""
+
+    data: bytearray
+    weight: int = 1
+    arrives: float = math.inf  # known once it has been sent
+
+    @property
+    def size(self):
+        return len(self.data) * self.weight
 
 
 class Pipe:
@@ -70,17 +90,25 @@ class Pipe:
         self.ended = False  # its reader gets the end of the stream, after what is on the way
         self.room = trio.lowlevel.ParkingLot()
         self._segments = deque()
+        self._flow = Flow(network.link(source, "up"), network.link(target, "down"), self._on_sent)
         self._size = 0
+        self._unsent = 0
         self._waiting = None
         network.pipes[self] = None
 
-    def write(self, data, weight=1):
+    @property
+    def backed_up(self):
+        return self._unsent > self.network.unsent_bytes and not self.ended
+
+    def write(self, data, *, is_chunk=False):
         """Takes what fits, and returns its length."""
         if self.unacknowledged_since is None and self.network.is_cut(self.route):
             self.unacknowledged_since = trio.current_time()
         if self.ended:
             return len(data)
-        count = min(len(data), self.network.buffer_bytes - self._size, self.reset_after)
+        weight = self.network.chunk_weight if is_chunk else 1
+        room = 0 if self.backed_up else (self.network.buffer_bytes - self._size) // weight
+        count = min(len(data), room, self.reset_after)
         if count:
             part = bytearray(data[:count])
             if self.flip_after < count:
@@ -88,24 +116,50 @@ class Pipe:
                 self.flip_after = math.inf
             self.flip_after -= count
             self.reset_after -= count
-            self._size += count
-            self._segments.append([self.network.arrival(*self.route, count * weight), part])
-            self.wake()
+            self._send(part, weight)
+            self.network.sent_bytes[self.route[0]] += count * weight
+            if is_chunk:
+                self.network.chunk_bytes[self.route[0]] += count * weight
+            self.network.writes += 1
+            self.network.written.unpark_all()
         if not self.reset_after:
             self.end()
             self.back.end()
         return count
 
+    def _send(self, data, weight):
+        size = len(data) * weight
+        self._size += size
+        self._unsent += size
+        parts = [data]
+        if size > self.network.unsent_bytes:
+            # The writer may go on once the first part has left.
+            tail = self.network.unsent_bytes // weight
+            parts = [data[:-tail], data[-tail:]]
+        for part in parts:
+            segment = Segment(part, weight)
+            self._segments.append(segment)
+            self.network.traffic.send(self._flow, segment)
+
+    def _on_sent(self, segment, time):
+        segment.arrives = time + self.network.delay_s + self.network.extra_delay_s.get(self.route[0], 0)
+        was_backed_up = self.backed_up
+        self._unsent -= segment.size
+        if was_backed_up and not self.backed_up:
+            self.room.unpark_all()
+        self.wake()
+
     def end(self):
         if not self.ended:
             self.ended = True
-            self._segments.append([trio.current_time() + self.network.delay_s, b""])
+            self._segments.append(Segment(bytearray(), arrives=trio.current_time() + self.network.delay_s))
             self.room.unpark_all()
             self.wake()
 
     def abandon(self):
         """Its reader has closed."""
         del self.network.pipes[self]
+        self.network.traffic.drop(self._flow)
         self.end()
         if self._waiting is not None:
             self._waiting.cancel()
@@ -113,7 +167,7 @@ class Pipe:
     def _ready_at(self):
         if not self._segments or self.route in self.network.blocked:
             return math.inf
-        return max(self._segments[0][0], self.stalled_until)
+        return max(self._segments[0].arrives, self.stalled_until)
 
     def wake(self):
         if self._waiting is not None:
@@ -128,14 +182,15 @@ class Pipe:
         if self not in self.network.pipes:
             raise closed_error()
         done, segments, now = 0, self._segments, trio.current_time()
-        while segments and done < len(buffer) and segments[0][0] <= now and (part := segments[0][1]):
+        while segments and done < len(buffer) and segments[0].arrives <= now and segments[0].data:
+            part = segments[0].data
             count = min(len(part), len(buffer) - done)
             buffer[done : done + count] = part[:count]
             done += count
+            self._size -= count * segments[0].weight
             del part[:count]
             if not part:
                 segments.popleft()
-        self._size -= done
         self.room.unpark_all()
         return done
 
@@ -154,12 +209,12 @@ class Stream:
 
     async def send_buffers(self, buffers):
         for index, buffer in enumerate(buffers):
-            done, weight = 0, self._out.network.chunk_weight if index else 1
+            done = 0
             while True:
                 if self._closed:
                     raise closed_error()
-                done += self._out.write(buffer[done:], weight)
-                if done == len(buffer):
+                done += self._out.write(buffer[done:], is_chunk=index > 0)  # after its header
+                if done == len(buffer) and not self._out.backed_up:
                     break
                 if not self._out.ended:
                     await self._out.room.park()

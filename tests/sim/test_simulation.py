@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.sim import scale
 from tests.sim.bugs import BUGS
-from tests.sim.scale import measure
 from tests.sim.simulation import simulate
 
 
@@ -59,6 +59,6 @@ def test_a_seed_replays_exactly_in_another_process():
 
 
 def test_a_broadcast_to_eight_nodes_costs_about_one_copy():
-    cost = measure(8)  # in simulated time, which no busy machine can change
-    assert cost.copy_s < cost.broadcast_s < 1.25 * cost.copy_s
+    cost = scale.broadcast(8)  # in simulated time, which no busy machine can change
+    assert 1 < cost.time_copies < 1.25
     assert 1 <= cost.origin_copies < 1.1
