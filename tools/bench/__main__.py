@@ -1,6 +1,6 @@
-"""Measure trionode against its targets, beside bare trio, Ray and Dask.
+"""Measure trionode against its targets, beside bare trio, Ray, Dask and torch's Gloo.
 
-Each workload runs in a private network of its own. Ray and Dask are skipped if they are not installed.
+Each workload runs in a private network of its own. A baseline is skipped if it is not installed.
 To merge, tabulate or plot saved results, see python -m tools.bench.report.
 """
 
@@ -13,8 +13,10 @@ from pathlib import Path
 from tools import netns
 from tools.bench import machine, results, table, workloads
 from tools.bench.isolation import run_isolated
+from tools.bench.rounds import Run
 
-SYSTEMS = {"trionode": "trionode", "bare": "trio", "ray": "ray", "dask": "distributed"}  # and what they need
+# Each with the module that it needs.
+SYSTEMS = {"trionode": "trionode", "bare": "trio", "ray": "ray", "dask": "distributed", "gloo": "torch"}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -23,6 +25,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the results, after each workload")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to check the code; not figures")
     parser.add_argument("--only", metavar="A,B", help=f"run only these of: {', '.join(SYSTEMS)}")
+    parser.add_argument("--rounds", type=int, metavar="N", help="instead of each workload's own number")
     parser.add_argument("--list", action="store_true", help="describe the workloads")
     args = parser.parse_args()
     installed = [system for system, module in SYSTEMS.items() if find_spec(module)]
@@ -33,6 +36,8 @@ def parse_arguments() -> argparse.Namespace:
     ):
         if unknown := [name for name in asked if name not in known]:
             parser.error(f"no {what} {unknown[0]!r}: choose from {', '.join(known)}")
+    if args.rounds is not None and args.rounds < 1:
+        parser.error("--rounds must be at least 1")
     if args.json and not args.json.parent.is_dir():
         parser.error(f"no folder {args.json.parent}")
     return args
@@ -42,10 +47,13 @@ def main() -> int:
     args = parse_arguments()
     if args.list:
         for name in workloads.names():
-            print(f"{name:15} {workloads.summary(name)}")
+            print(f"{name:20} {workloads.summary(name)}")
         return 0
     if reason := netns.why_unavailable():
         sys.exit(reason)
+    for system, module in SYSTEMS.items():
+        if not args.only and system not in args.systems:
+            print(f"running without {system}, because {module} is not installed", file=sys.stderr)
     # As pip does for the baselines. Where Python may not write bytecode, each node would compile it anew.
     for folder in "trionode", "tools":
         compileall.compile_dir(machine.ROOT / folder, quiet=1)
@@ -53,7 +61,7 @@ def main() -> int:
     outcomes = []
     for name in args.workloads or workloads.names():
         print(f"{name} ... ", end="", file=sys.stderr, flush=True)
-        outcome = run_isolated(name, args.systems, args.quick, setting)
+        outcome = run_isolated(name, Run(args.systems, args.quick, args.rounds), setting)
         print(f"{'FAILED after ' if outcome.error else ''}{outcome.duration_s:.0f} s", file=sys.stderr)
         if outcome.error:
             print(outcome.error, file=sys.stderr)

@@ -19,14 +19,14 @@ from tools.bench.rounds import Run
 LOG_LINES = 60
 
 
-def run_isolated(name: str, systems: list[str], quick: bool, setting: dict[str, str]) -> Outcome:
+def run_isolated(name: str, run: Run, setting: dict[str, str]) -> Outcome:
     limit_s = workloads.limit_s(name)
     # A short prefix, because Ray's socket paths go under it and may not pass 107 bytes.
     with tempfile.TemporaryDirectory(prefix="tb", ignore_cleanup_errors=True) as scratch:
         rows_file, log_file = Path(scratch, "rows"), Path(scratch, "log")
         rows_file.touch()
-        run = msgspec.json.encode(Run(systems, quick)).decode()
-        command = netns.private([sys.executable, "-m", __name__, name, run, str(rows_file)])
+        encoded_run = msgspec.json.encode(run).decode()
+        command = netns.private([sys.executable, "-m", __name__, name, encoded_run, str(rows_file)])
         started = time.monotonic()
         try:
             with log_file.open("w") as log:
@@ -38,7 +38,7 @@ def run_isolated(name: str, systems: list[str], quick: bool, setting: dict[str, 
         if error:
             error = "\n".join([error, *log_file.read_text(errors="replace").splitlines()[-LOG_LINES:]])
         rows = msgspec.json.Decoder(Row).decode_lines(rows_file.read_bytes())
-        return Outcome(name, quick, setting, time.monotonic() - started, rows, error)
+        return Outcome(name, run.quick, setting, time.monotonic() - started, rows, error)
 
 
 def _environ(scratch: str) -> dict[str, str]:

@@ -14,7 +14,7 @@ import psutil
 from trionode.limits import GiB
 
 ROOT = Path(__file__).resolve().parents[2]
-PACKAGES = ("trionode", "trio", "trio-websocket", "numpy", "ray", "dask", "apache-beam")
+PACKAGES = ("trionode", "trio", "trio-websocket", "numpy", "ray", "dask", "torch", "apache-beam")
 
 
 def describe() -> dict[str, str]:

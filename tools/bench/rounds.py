@@ -37,6 +37,7 @@ class Run:
 
     systems: list[str]
     quick: bool
+    rounds: int | None = None  # instead of the workload's own number
 
     def scale(self, full: T, quick: T) -> T:
         return quick if self.quick else full
@@ -45,8 +46,9 @@ class Run:
         self, sides: Mapping[str, Side], rounds: int = 5, warmups: int = 2, slow: Mapping[str, int] = {}
     ) -> Samples:
         """Run each side in each round. ``slow`` gives some sides fewer rounds, and no warm-ups."""
-        if self.quick:
-            rounds, warmups = 1, min(warmups, 1)
+        if self.quick or self.rounds:
+            rounds = self.rounds or 1
+            warmups = min(warmups, 1)
         chosen = {name: side for name, side in sides.items() if _system(name) in self.systems}
         samples = Samples()
         with ExitStack() as stack:
