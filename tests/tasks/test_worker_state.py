@@ -12,6 +12,7 @@ from types import ModuleType
 
 import msgspec
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.random import rand
 
@@ -118,6 +119,30 @@ def test_a_variable_that_the_submitter_sets_anew_is_set_anew(node, served):
             served.CACHE = {}
         seen.add(run(node, served.predict)[4])
     assert len(seen) == 5
+
+
+def test_a_cell_that_is_run_again_starts_its_cache_afresh(node, served):
+    cell = "MODEL = None\ndef model():\n  global MODEL\n  MODEL = MODEL or os.urandom(8)\n  return MODEL"
+    seen = []
+    for _ in range(3):
+        exec(cell, vars(served))
+        seen += [run(node, served.model) for _ in range(2)]
+    assert seen[::2] == seen[1::2] and len(set(seen)) == 3
+
+
+def test_a_clients_put_is_used_with_the_globals_of_the_submit(node, served):
+    with trionode.blocking.connect(node.address, secret=SECRET) as client:
+        run(client, served.predict)
+        ref = client.put(served.Batch())
+        served.RATE = 2
+        assert run(client, lambda batch: batch.predict()[0], ref) == 2
+
+
+def test_globals_that_are_named_in_strings_are_current(node, served):
+    source = "def count(frame): return len(frame.query('x > @RATE')), eval('CACHE')"
+    exec(source, vars(served))
+    for served.RATE in 0, 2:
+        assert run(node, served.count, pd.DataFrame({"x": [1, 2, 3]})) == (3 - served.RATE, {})
 
 
 def test_another_session_sees_none_of_it(node, served):

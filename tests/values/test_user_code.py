@@ -161,3 +161,12 @@ def test_a_class_that_cannot_travel_is_stored_by_name_but_a_tasks_function_is_re
 def test_a_function_that_uses_classes_and_modules_gives_the_same_bytes_each_time(mine):
     for fn in mine.shapes.grow, mine.tools.through_the_module:
         assert program_bytes(fn) == program_bytes(fn)
+
+
+@pytest.mark.parametrize(("listed", "by_name"), [("mine/tools.py", False), ("mine/fast.abi3.so", True)])
+def test_a_package_that_pip_put_in_any_folder_goes_by_name_if_it_has_compiled_parts(
+    mine, tmp_path, listed, by_name
+):
+    (tmp_path / "mine-1.0.dist-info").mkdir()
+    (tmp_path / "mine-1.0.dist-info/RECORD").write_text(f"{listed},,\n")
+    assert (encode(mine.shapes.grow).size < 100) == by_name

@@ -118,7 +118,7 @@ class SessionBase:
         if payload.size < limits.SMALL_BYTES:
             id = context.host.put_directly(Blob(payload.kind, payload.meta, payload.to_bytes()))
             if id is not None:
-                return Ref(context.host, id)
+                return Ref(context.host, id, payload.originals)
         # The value is encoded already, so only the storing is left for the session's thread.
         return self._run(lambda _: put.store(context, payload, borrow=not copy), timeout)
 

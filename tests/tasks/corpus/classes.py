@@ -163,6 +163,17 @@ class Tally(dict):
         return 0
 
 
+class Only:
+    instance = None
+
+    def __new__(cls):
+        if cls.instance is None:
+            cls.instance = super().__new__(cls)
+        return cls.instance
+
+
+Only().size = 3
+
 VALUES = [Slotted(1), Watched(2), Tally(a=1), Box[int], Everything.Inner, Everything.static, Orders]
 
 
@@ -239,3 +250,7 @@ def probe_built_in_bases():
 
 def probe_an_exception_of_its_own():
     raise Refused("no")
+
+
+def probe_a_singleton():
+    return Only().size, Only() is Only.instance

@@ -5,12 +5,15 @@ import enum
 import functools
 import importlib.util
 import os
+import re
 import site
 import sys
 import sysconfig
 import typing
 from collections.abc import Iterable
 from contextvars import ContextVar
+from importlib.machinery import EXTENSION_SUFFIXES
+from pathlib import Path
 from types import CodeType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any
 
@@ -58,7 +61,9 @@ def is_installed(name: object) -> bool:
     file = attributes.get("__file__")
     if file:
         # Only Python source can travel.
-        return not str(file).endswith((".py", ".pyc")) or _is_library(str(file)) or _is_shipped(str(file))
+        file = str(file)
+        is_source = file.endswith((".py", ".pyc"))
+        return not is_source or _is_library(file) or _is_compiled_package(name, file) or _is_shipped(file)
     folders = attributes.get("__path__")
     return not folders or any(map(_is_library, folders)) or any(map(_holds_shipped_files, folders))
 
@@ -83,6 +88,25 @@ def _is_library(path: str) -> bool:
     roots.append(site.getusersitepackages())
     prefixes = tuple(os.path.join(os.path.realpath(root), "") for root in roots)  # Each ends in a slash.
     return os.path.realpath(path).startswith(prefixes)
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_compiled_package(name: str, file: str) -> bool:
+    """Whether it is part of what ``pip install --target`` put somewhere, with extensions that cannot travel."""
+    package = name.partition(".")[0]
+    folder, found, _ = file.rpartition(os.sep + name.replace(".", os.sep))
+    return bool(found) and package in _compiled_packages(folder)
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled_packages(folder: str) -> frozenset[str]:
+    packages = set()
+    for record in Path(folder).glob("*.dist-info/RECORD"):
+        for line in record.read_text(errors="replace").splitlines():
+            path = line.partition(",")[0]
+            if path.endswith(tuple(EXTENSION_SUFFIXES)):
+                packages.add(path.partition("/")[0])
+    return frozenset(packages)
 
 
 def find(module: object, qualname: str) -> object:
@@ -167,18 +191,39 @@ def names_in(code: CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
     return tuple(dict.fromkeys(used)), tuple(dict.fromkeys(names))
 
 
+def _nested(code: CodeType) -> list[CodeType]:
+    found = [code]
+    for one in found:  # The list grows as the loop goes.
+        found += [constant for constant in one.co_consts if isinstance(constant, CodeType)]
+    return found
+
+
+def assigned_in(code: CodeType) -> set[str]:
+    """The globals that ``code`` and the code nested in it assign to."""
+    ops = (op for one in _nested(code) for op in dis.get_instructions(one))
+    return {op.argval for op in ops if op.opname == "STORE_GLOBAL"}
+
+
+@functools.lru_cache(maxsize=4096)
+def evaluated_in(code: CodeType) -> tuple[str, ...]:
+    """The words in its strings, if it may have them evaluated, as by ``eval`` or ``frame.query("x > @LIMIT")``."""
+    if {"eval", "exec", "query"}.isdisjoint(names_in(code)[1]):
+        return ()
+    texts = [constant for one in _nested(code) for constant in one.co_consts if isinstance(constant, str)]
+    marked = r"@([^\W\d]\w*)" if {"eval", "exec"}.isdisjoint(names_in(code)[0]) else r"[^\W\d]\w*"
+    return tuple(dict.fromkeys(re.findall(marked, " ".join(texts))))
+
+
 @functools.lru_cache(maxsize=4096)
 def imports_in(code: CodeType) -> tuple[str, ...]:
     """The modules that ``code`` and the code nested in it import. A relative name keeps its dots."""
     found = []
-    ops = [op for op in dis.get_instructions(code) if op.opname != "EXTENDED_ARG"]
-    for index, op in enumerate(ops):
-        if op.opname == "IMPORT_NAME":
-            level = ops[index - 2].argval
-            found.append("." * level + op.argval)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            found += imports_in(constant)
+    for one in _nested(code):
+        ops = [op for op in dis.get_instructions(one) if op.opname != "EXTENDED_ARG"]
+        for index, op in enumerate(ops):
+            if op.opname == "IMPORT_NAME":
+                level = ops[index - 2].argval
+                found.append("." * level + op.argval)
     return tuple(found)
 
 

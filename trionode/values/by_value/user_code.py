@@ -15,7 +15,7 @@ from . import classes, keys, origins, recipes
 from .recipes import Call, Recipe
 
 _IDENTITY = "__name__", "__package__", "__file__"
-_LOADING_METHODS = "__new__", "__setstate__", "__hash__", "__eq__"
+_LOADING_METHODS = "__setstate__", "__hash__", "__eq__"
 
 
 class CodeReducer:
@@ -155,4 +155,6 @@ def _turn(attribute: tuple[str, object]) -> int:
     name, value = attribute
     if name in _LOADING_METHODS:
         return 0
-    return 2 if type(value) in (FunctionType, staticmethod, classmethod, property) else 1
+    if name == "__new__":  # That of a singleton looks at the attribute that its instance is loaded for.
+        return 2
+    return 3 if type(value) in (FunctionType, staticmethod, classmethod, property) else 1

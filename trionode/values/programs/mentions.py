@@ -1,8 +1,9 @@
 """Pickles a part of a program. Each definition in it is only a key, which the worker looks up."""
 
+import copyreg
 import enum
 import importlib
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from ..by_value import classes, keys, origins, recipes
@@ -44,12 +45,30 @@ class _Reducer:
         return None
 
 
+class _StatePickler(Pickler):
+    """A variable is restored, not made. So the user's ``__new__`` does not run: a singleton's would look for
+    its instance in the very variable that is being loaded."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        recipe = super().reducer_override(obj)
+        cls = type(obj)
+        if recipe is not NotImplemented or type(cls.__new__) is not FunctionType or origins.goes_by_name(cls):
+            return recipe
+        if issubclass(cls, origins.CODE_TYPES) or cls in copyreg.dispatch_table:
+            return recipe
+        recipe = obj.__reduce_ex__(5)
+        if recipe[:2] != (copyreg.__newobj__, (cls,)):  # type: ignore[attr-defined]
+            return recipe
+        base = next(kind for kind in cls.__mro__ if "__new__" in vars(kind) and origins.goes_by_name(kind))
+        return workspace.bare_instance, (base, cls), *recipe[2:]
+
+
 class Pickled:
     """One value's pickle, and what was met in making it."""
 
-    def __init__(self, value: object, numbering: Numbering = None) -> None:
+    def __init__(self, value: object, numbering: Numbering = None, *, is_state: bool = False) -> None:
         reducer = _Reducer()
-        self._pickler = Pickler(reducer, numbering)
+        self._pickler = (_StatePickler if is_state else Pickler)(reducer, numbering)
         self.encoded = self._pickler.run(value)
         self.mentioned = reducer.mentioned  # The user's definitions, by key.
 

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import sys
-from types import CellType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from .. import class_builder, rebuild
@@ -54,6 +54,22 @@ class _InDict(Mirror):
 
 
 class _Namespace(_InDict):
+    def __init__(self, module: ModuleType) -> None:
+        super().__init__(module)
+        self._defined: set[str] = set()  # The qualified names of the functions that have assigned to globals.
+
+    def note_function(self, code: CodeType) -> None:
+        """A function that is defined again, as when a notebook's cell is run again, starts afresh.
+
+        The cell has set ``MODEL = None`` too, but the submitter cannot tell, since its own was None all along.
+        """
+        assigned = set() if "<" in code.co_qualname else origins.assigned_in(code)
+        if code.co_qualname in self._defined:
+            for name in assigned:
+                self.constants.pop(name, None)
+        elif assigned:
+            self._defined.add(code.co_qualname)
+
     def explain(self, left_out: tuple[str, ...]) -> None:
         if "__getattr__" not in self.mentions:
             self.set("__getattr__", functools.partial(rebuild.missing, self.target.__name__, list(left_out)))
@@ -105,6 +121,8 @@ def make(key: str, kind: str, address: origins.Address, needs: list[Mirror], arg
         mirror = _Cached(*args)
     elif kind == "function":
         mirror = _Function(_function(needs, *args))
+        if needs and isinstance(needs[0], _Namespace):
+            needs[0].note_function(args[0])
     else:
         mirror = _Class(_imported_class(address, *args) or class_builder.empty_class(*args))
         class_builder.built.add(mirror.target)

@@ -106,7 +106,7 @@ def _pack_group(variables: list[Variable], large: list[tuple[bytes, Encoded]]) -
         group.append((variable.holder.key, variable.name, digest + _identity(variable, encoded).encode()))
     if len(variables) == 1:
         return group, _piece(encoded, large, digest)
-    return group, _piece(Pickled([variable.value for variable in variables]).encoded, large)
+    return group, _piece(Pickled([variable.value for variable in variables], is_state=True).encoded, large)
 
 
 def _piece(encoded: Encoded, large: list[tuple[bytes, Encoded]], digest: bytes | None = None) -> Piece:

@@ -89,7 +89,7 @@ class Walker:
 
     def _pickle(self, variable: Variable) -> None:
         try:
-            variable.pickled = Pickled([variable.value])
+            variable.pickled = Pickled([variable.value], is_state=True)
         except MemoryError:
             raise
         except Exception as error:
@@ -199,6 +199,7 @@ class Walker:
         if namespace is not None:
             self._use_globals(uses, namespace, used)
             values += [fn.__globals__.get(name) for name in used]
+            self._use_globals(definition.wants, namespace, origins.evaluated_in(fn.__code__))
             if "globals" in used:
                 self._want_all(definition, namespace)
             for module in origins.own_imports(fn):

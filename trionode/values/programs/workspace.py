@@ -1,4 +1,4 @@
-"""A worker's copy of its session's code. Programs name the three functions at the end of this file."""
+"""A worker's copy of its session's code. Programs name the functions at the end of this file."""
 
 import gc
 from collections import OrderedDict, deque
@@ -202,3 +202,7 @@ def declare(key: str, make: Callable[..., object], args: tuple[object, ...]) -> 
             declared.popitem(last=False)
     declared.move_to_end(key)
     return declared[key]
+
+
+def bare_instance(base: Any, cls: type) -> object:
+    return base.__new__(cls)
