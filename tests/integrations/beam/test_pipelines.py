@@ -49,7 +49,7 @@ def test_with_no_node_named_it_starts_its_own_and_leaves_nothing(tmp_path, priva
 import os, apache_beam as beam, psutil
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 def parent(_):
-    return psutil.Process().parent().ppid()  # a worker is forked by a template, which its node starts
+    return psutil.Process().parents()[2].pid  # above a worker are its keeper, its template and its node
 with beam.Pipeline(argv=[{RUNNER!r}]) as p:
     p | beam.Create([0]) | beam.Map(parent) | beam.io.WriteToText("out", shard_name_template="")
 assert int(open("out").read()) == os.getpid()

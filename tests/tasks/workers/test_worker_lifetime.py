@@ -22,6 +22,11 @@ from trionode.tasks.executor.sessions import ServedSession
 from trionode.tasks.executor.templates import Template
 
 
+def template_of(worker_pid=None):
+    keeper = psutil.Process(worker_pid).parent()
+    return keeper.ppid()
+
+
 async def clients(stack, node, count):
     return [await stack.enter_async_context(trionode.connect(node.address)) for _ in range(count)]
 
@@ -134,7 +139,7 @@ async def test_forked_workers_draw_different_numbers_and_hash_alike(driver, tmp_
     def draw():
         import numpy.random
 
-        return os.getppid(), hash("text"), __import__("random").random(), numpy.random.random()
+        return template_of(), hash("text"), __import__("random").random(), numpy.random.random()
 
     (tmp_path / "sitecustomize.py").write_text("import numpy.random, random")  # as numpy 1 does itself
     drawn = []
@@ -148,8 +153,8 @@ async def test_a_template_that_dies_takes_its_workers_and_is_replaced(gate):
     async with nodes(1) as (node,):
         ref = await node.submit(held, gate, "done")
         pid = await gate.entered()
-        os.kill(psutil.Process(pid).ppid(), signal.SIGKILL)
-        template = psutil.Process(await gate.entered(2)).ppid()
+        os.kill(template_of(pid), signal.SIGKILL)
+        template = template_of(await gate.entered(2))
         assert is_gone(pid)
         gate.open()
         assert await node.get(ref) == "done"
@@ -161,7 +166,7 @@ async def test_a_template_for_an_env_ends_after_its_last_worker(driver, monkeypa
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("trionode.tasks.executor.templates._UNUSED_S", 0.01)
     async with trionode.connect(driver.address, env={"ONLY": "here"}) as client:
-        template = await run(client, os.getppid)
+        template = await run(client, template_of)
         assert psutil.Process(template).environ()["ONLY"] == "here"
         assert await run(client, os.getcwd) == nodes_folder
     await eventually(lambda: not psutil.pid_exists(template))
@@ -176,7 +181,7 @@ async def test_an_env_that_stops_python_fails_only_its_own_tasks(
             template._popen.wait()
         fork(template, *arguments)
 
-    healthy = [await run(driver, os.getppid)]
+    healthy = [await run(driver, template_of)]
     if dies_before_it_is_asked:
         monkeypatch.setattr(Template, "fork", fork_late)
     monkeypatch.setattr("trionode.tasks.executor.pool._START_AGAIN_S", 0.001)

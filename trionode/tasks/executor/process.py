@@ -98,9 +98,9 @@ class WorkerProcess:
     """Owns a process, with whatever that starts, and four ways to it. ``finish`` must be called, once.
 
     ``stream`` carries the link. Recalls have a socket of their own, since the worker does not read its link
-    while a task runs. A pipe carries all that it prints. On the life socket, the process first writes its id.
-    When we shut that socket down, the template reaps the process and writes its exit status. Until then the
-    id cannot become another process's, so it is safe to kill.
+    while a task runs. A pipe carries all that it prints. On the life socket, its keeper first writes its id.
+    When we shut that socket down, the keeper reaps the process, kills what that started, and writes its exit
+    status. Until then the id cannot become another process's, so it is safe to kill.
     """
 
     def __init__(self, parent: Parent, devices: tuple[str, ...] | None) -> None:
@@ -147,16 +147,18 @@ class WorkerProcess:
     def kill(self) -> None:
         if self._reaping:
             return
+        self._reaping = True
         pid = self._read_pid()
         with contextlib.suppress(OSError):
             if pid:
-                os.killpg(pid, signal.SIGKILL)
+                os.kill(pid, signal.SIGKILL)
             else:  # It exits by itself when it finds its link closed.
                 self._link_socket.shutdown(socket.SHUT_RDWR)
+        with contextlib.suppress(OSError):
+            self._life_socket.shutdown(socket.SHUT_WR)
 
     async def finish(self) -> int:
         self.kill()
-        self._reaping = True
         close_socket(self._recall_socket)
         self._output.close()
         with trio.CancelScope(shield=True):
@@ -175,11 +177,11 @@ class WorkerProcess:
             return status
         if not self._pid:
             return 1
-        self._life_socket.shutdown(socket.SHUT_WR)
         await trio.lowlevel.wait_readable(self._life_socket)
         data = self._life_socket.recv(NUMBER.size)
-        if not data:  # The template has died, and the kernel has killed its workers.
+        if not data:  # The keeper has died, and the kernel has killed its worker.
             return -signal.SIGKILL
+        await trio.lowlevel.wait_readable(self._life_socket)  # It closes once the keeper too has been reaped.
         return int(NUMBER.unpack(data)[0])
 
 

@@ -92,9 +92,9 @@ class Templates:
 class Template:
     """Owns one template process. ``run`` must be called, and returns when that is gone.
 
-    The kernel kills a template when its node ends, and a worker when its template ends, since nothing else works
-    while a task holds the GIL. To the kernel, the parent is the thread that started a process. So this is made
-    in the event loop's own thread, and not by ``trio.lowlevel.open_process``, whose thread ends when it is idle.
+    The kernel kills a template when its node ends, and then tells the keepers, which kill their workers.
+    To the kernel, the parent is the thread that started a process. So this is made in the event loop's own
+    thread, and not by ``trio.lowlevel.open_process``, whose thread ends when it is idle.
     """
 
     def __init__(

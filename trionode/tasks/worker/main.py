@@ -35,6 +35,7 @@ from ...wire.worker_messages import (
 from .garbage import Garbage
 from .logs import LogForwarder
 from .runner import Runner
+from .task_clock import TaskClock
 
 _RESERVE_CALL = 1  # A worker has at most one question open, so they can all have this number.
 
@@ -104,8 +105,11 @@ class _JobLoop:
     The link's lock also guards the two serials, so a job is either reported as started or skipped, never both.
     """
 
-    def __init__(self, link: _NodeLink, recall_socket: socket.socket, segment: Segment) -> None:
+    def __init__(
+        self, link: _NodeLink, recall_socket: socket.socket, segment: Segment, clock: TaskClock
+    ) -> None:
         self._link = link
+        self._clock = clock
         self._recall_socket = recall_socket
         self._runner = Runner(segment, link.reserve)
         self._logs = LogForwarder(link.send_log_entry)
@@ -156,12 +160,14 @@ class _JobLoop:
                 return
             self._last_started = job.serial
         self._logs.begin_task(job.spec)
+        self._clock.begin_task()
         ending = self._runner.run(job)
         for stream in sys.stdout, sys.stderr:
             with contextlib.suppress(Exception):  # The task may have closed or replaced it.
                 stream.flush()
         if os.getpid() != self._pid:  # The task forked, and this is the child.
             os._exit(0)
+        self._clock.end_task()
         messages = _split_ending(ending)
         leases = self._runner.take_unleased()
         if leases:
@@ -195,7 +201,7 @@ def _close_in_children(sockets: list[socket.socket]) -> None:
     os.register_at_fork(after_in_child=close)
 
 
-def serve(link_fd: int, recall_fd: int, segment_fd: int, segment_size: int) -> None:
+def serve(link_fd: int, recall_fd: int, segment_fd: int, segment_size: int, clock: TaskClock) -> None:
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")  # When memory runs out, the kernel takes a worker and not the node.
     for fd in link_fd, recall_fd, segment_fd:
@@ -207,7 +213,7 @@ def serve(link_fd: int, recall_fd: int, segment_fd: int, segment_size: int) -> N
         segment = Segment(segment_size, segment_fd, "")
     except OSError as error:
         _give_up(f"it cannot map the node's memory ({error.strerror}){ulimits.cure(error.errno)}")
-    loop = _JobLoop(_NodeLink(link_socket), recall_socket, segment)
+    loop = _JobLoop(_NodeLink(link_socket), recall_socket, segment, clock)
     try:
         threading.Thread(target=loop.answer_recalls, name="trionode recalls", daemon=True).start()
     except RuntimeError:
