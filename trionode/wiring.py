@@ -39,6 +39,7 @@ from .names.sync import NameSync
 from .net.auth.gate import Gate
 from .net.stream import Stream
 from .objects.fetch import Fetcher
+from .objects.go_between import GoBetween
 from .objects.holds import Holds
 from .objects.inboxes import Inboxes
 from .objects.keep import Keeper
@@ -96,6 +97,8 @@ class Parts:
             self.sender.routes,
             self.fetcher.receiver.routes,
             self.holds.routes,
+            self.holds.scouts.routes,
+            self.go_between.routes,
             self.keeper.routes,
             self.inboxes.routes,
             self.name_service.routes,
@@ -118,6 +121,7 @@ class Parts:
         self.saver = Saver(self.registry, cluster.timing)
         self.holds = Holds(cluster, self.background, self.registry, self.repair_due)
         self.fetcher = Fetcher(cluster, self.background, self.registry, self.holds, self.traffic)
+        self.go_between = GoBetween(self.registry, self.fetcher)
         self.keeper = Keeper(
             cluster, self.background, self.registry, self.holds, self.fetcher, self.saver, self.repair_due
         )
@@ -305,6 +309,7 @@ class Parts:
 
     def on_unlinked(self, peer: Peer) -> None:
         self.sender.on_unlinked(peer)
+        self.go_between.on_unlinked(peer)
         self.name_sync.on_unlinked(peer)
 
     def on_down(self, peer: Peer) -> None:

@@ -50,25 +50,22 @@ class ForeignRefs:
             return ask.Refs([caller.account.add_ref(record.descriptor.id)])
 
     async def _ask_around(self, id: bytes) -> Located:
-        found: list[Located] = []
-
-        async def ask_one(peer: Peer) -> None:
-            answer = await peer.ask(Describe(id), Described)
-            if answer is not None and answer.object is not None:
-                found.append(answer.object)
-
-        await for_each(self._owners(id), ask_one)
-        if not found:
-            await for_each(self._cluster.alive(), ask_one)
-        if not found:
+        located = await _ask_all(self._owners(id), Describe(id))
+        if located is None:
+            located = await _ask_all(self._cluster.alive(), Describe(id))
+        if located is None:  # It may be on a node that this one has no link to.
+            located = await _ask_all(self._cluster.alive(), Describe(id, self._cluster.accounted_for()))
+        if located is None:
             raise ObjectNotFoundError(
                 f"no node knows object {public_id(id)}: its ref is from another cluster, or has ended"
             )
-        return found[0]
+        return located
 
     async def _on_describe(self, peer: Peer, message: Describe) -> Described:
         if message.id not in self._owner.graph.results and message.id not in self._registry.records:
-            return Described(None)
+            if message.skip is None:
+                return Described(None)
+            return Described(await _ask_all(self._cluster.alive_except(message.skip), Describe(message.id)))
 
         async def describe(records: list[Record]) -> Described:
             return Described(self._registry.locate(records[0]))
@@ -84,3 +81,15 @@ class ForeignRefs:
         result = self._owner.graph.results.get(id)
         if result is not None and result.task is not None:
             self._owner.cancel([result.task])
+
+
+async def _ask_all(peers: list[Peer], question: Describe) -> Located | None:
+    found: list[Located] = []
+
+    async def ask_one(peer: Peer) -> None:
+        answer = await peer.ask(question, Described)
+        if answer is not None and answer.object is not None:
+            found.append(answer.object)
+
+    await for_each(peers, ask_one)
+    return next(iter(found), None)

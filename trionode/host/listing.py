@@ -75,6 +75,7 @@ class ListingCalls:
         await self._holds.survey([record for _, record in rows], prompt, patience_s=tick_s)
         present = {peer.name for peer in cluster.peers.values() if not (peer.down or peer.exited)}
         present.add(cluster.name)
+        present |= await self._answering_beyond([record for _, record in rows])
         infos = []
         for name, record in rows:
             descriptor = record.descriptor
@@ -90,3 +91,14 @@ class ListingCalls:
             )
             infos.append(info)
         return ask.Infos(infos)
+
+    async def _answering_beyond(self, records: list[Record]) -> set[str]:
+        """Where a holder is silent or none is known, ask through the peers. Returns the nodes that answered."""
+        live = set(self._cluster.live_names())
+        unclear = []
+        for record in records:
+            holders = self._registry.locate(record).holders
+            if not holders or not live.issuperset(holders):
+                unclear.append(record)
+        findings = await self._holds.scouts.search(unclear, patience_s=self._cluster.timing.tick_s)
+        return set().union(*findings.asked.values())

@@ -21,6 +21,15 @@ class Cluster:
     def alive(self) -> list[Peer]:
         return [peer for peer in self.peers.values() if peer.alive]
 
+    def accounted_for(self) -> list[int]:
+        """The incarnations that this node needs no go-between for: its own, and those that answer or have exited."""
+        peers = [peer for peer in self.peers.values() if peer.alive or peer.exited]
+        return [node.member.incarnation for node in (self.me, *peers)]
+
+    def alive_except(self, incarnations: list[int]) -> list[Peer]:
+        skipped = set(incarnations)
+        return [peer for peer in self.alive() if peer.member.incarnation not in skipped]
+
     def suspects(self) -> list[Peer]:
         """The peers that are silent, but not for so long that calls have stopped waiting for them."""
         return [peer for peer in self.peers.values() if peer.state == "suspect"]

@@ -113,7 +113,7 @@ class Publisher:
 
         A new name for such an object replaces nothing, and reaches that node before the hold ends.
         """
-        if not record.confirmed or record.descriptor.id in self._registry.store.copies:
+        if not record.confirmed or record.held_through or record.descriptor.id in self._registry.store.copies:
             return False
         holders = [
             peer for peer in self._cluster.among(record.holders) if not peer.exited and not peer.refused

@@ -22,6 +22,7 @@ from ..transfer.traffic import TrafficTable
 from ..wire.messages import ErrorReport
 from ..wire.objects import public_id
 from ..wire.peer_messages import Missing, Redirect, SendFailed
+from .detours import Detours
 from .holds import Holds
 from .registry import Record, RecordPins, Registry, without
 
@@ -43,6 +44,7 @@ class Fetch:
         self.remaining = 0  # How many of those have yet to arrive.
         self.done_bytes = 0
         self.total_bytes = 0
+        self.may_detour = True  # False if this node is itself the go-between.
         self._pins = pins
         self._progress = progress
         self._end_arrival = end_arrival
@@ -99,8 +101,8 @@ class Fetch:
 class Fetcher:
     """Owns an ``Arrival`` for each object on its way here, and decides which holder the receiver asks for it.
 
-    Each arrival is in one place at a time: with the receiver, waiting for a search, or stranded. Its waiters pin
-    its record. Only the search has a task. All else runs in its caller, or in the receiver's reports.
+    Each arrival is in one place at a time: with the receiver, in a search or a detour, or stranded. Its waiters pin
+    its record. Only those two have tasks. All else runs in its caller, or in the receiver's reports.
     """
 
     def __init__(
@@ -114,6 +116,7 @@ class Fetcher:
         self.arrivals: dict[bytes, Arrival] = {}  # Of whole objects, by id. Ranges are not shared.
         self.receiver = Receiver(cluster, background, registry.store, self, traffic)
         self.pulls = self.receiver.pulls
+        self.detours = Detours(cluster, background, registry, holds.scouts, self.arrivals, self._route)
         self._cluster = cluster
         self._background = background
         self._registry = registry
@@ -197,6 +200,7 @@ class Fetcher:
             del self.arrivals[arrival.descriptor.id]
         arrival.waiters = ()
         self.receiver.cancel(arrival)
+        self.detours.forget([arrival])
 
     # Choosing holders.
 
@@ -211,6 +215,9 @@ class Fetcher:
     def on_peer_changed(self, peer: Peer) -> None:
         stranded = self._stranded
         self._stranded = []
+        if not peer.alive and not peer.exited:  # Another node may still reach it.
+            for arrival in stranded:
+                arrival.searched = False
         self._route(stranded)
 
     def _holders(self, record: Record) -> list[Peer]:
@@ -245,10 +252,14 @@ class Fetcher:
                 if not self._unsearched:
                     self._background.start_soon(self._search)
                 self._unsearched.append(arrival)
+            elif self.detours.take(arrival):
+                continue
             elif any(not peer.down for peer in self._candidates(arrival)) or _suspects(arrival.unasked):
                 self._stranded.append(arrival)
             else:
-                self.failed([arrival], self._explain_failure(arrival))
+                self.failed(
+                    [arrival], self.detours.explain_failure(arrival) or self._explain_failure(arrival)
+                )
         self.receiver.pump()
 
     async def _search(self) -> None:
@@ -263,6 +274,7 @@ class Fetcher:
         for arrival in arrivals:
             arrival.searched = True
             arrival.unasked = unasked
+        await self.detours.search([it for it in arrivals if not it.ended and self._choose(it) is None])
         self._route(arrivals)
 
     def _explain_failure(self, arrival: Arrival) -> ErrorReport:
@@ -311,6 +323,7 @@ class Fetcher:
                 fetch.done_bytes += arrival.descriptor.size - arrival.reported
                 fetches[fetch] = None
             arrival.waiters = ()
+        self.detours.forget(arrivals)
         for fetch in fetches:
             fetch.report(source)
 

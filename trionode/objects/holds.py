@@ -19,6 +19,7 @@ from ..wire.objects import pages
 from ..wire.peer_messages import Copies, Have, Locate, Release
 from .keeper_choice import KeptAt
 from .registry import Record, RecordPins, Registry, adding, without
+from .scouts import Scouts
 
 
 class Holds:
@@ -27,6 +28,7 @@ class Holds:
     def __init__(
         self, cluster: Cluster, background: Background, registry: Registry, repair_due: Alarm
     ) -> None:
+        self.scouts = Scouts(cluster, registry)
         self._background = background
         self._cluster = cluster
         self._registry = registry
@@ -53,7 +55,8 @@ class Holds:
         if not kept:
             others = [peer for peer in self._cluster.alive() if peer not in holders]
             kept = await self.survey([record], others, hold=True)
-        record.confirmed = bool(kept) and record.refs > 0
+        is_held = bool(kept) or await self.scouts.hold(record)
+        record.confirmed = is_held and record.refs > 0
         return record.confirmed or record.descriptor.id in self._copies
 
     def hold_at(self, peer: Peer, records: Sequence[Record]) -> None:
@@ -128,6 +131,7 @@ class Holds:
                 for record in page.values():
                     if record.held_at:
                         record.held_at = tuple([name for name in record.held_at if name in peers])
+                        record.held_through = tuple([name for name in record.held_through if name in peers])
                     if len(record.holders) > 1:
                         # The last hint stays, so that an error can say where a lost object was.
                         known = tuple([name for name in record.holders if name in peers])
@@ -137,7 +141,11 @@ class Holds:
     def repeat_holds(self, peer: Peer) -> None:
         """In one step, so that the holds reach a restarted peer before the names that would free its copies."""
         name = peer.name
-        self.hold_at(peer, [record for record in self._records.values() if name in record.held_at])
+        held = [record for record in self._records.values() if name in record.held_at]
+        self.hold_at(peer, held)
+        beyond = [record for record in held if name in record.held_through]
+        if beyond and peer.link is not None:
+            peer.link.start_soon(self.scouts.hold_again, peer, beyond)
 
     def _on_have(self, peer: Peer, message: Have) -> None:
         wanted = []
@@ -236,7 +244,8 @@ class Holds:
             if self._cluster.alive():
                 await trio.sleep(self._cluster.timing.suspect_s)  # Heartbeats show a difference in less.
 
-    def _release(self, peer: Peer, records: Iterable[Record]) -> None:
+    def _release(self, peer: Peer, records: Sequence[Record]) -> None:
+        self.scouts.on_released(peer, records)
         only = (peer.name,)
         for record in records:
             record.holds = () if record.holds == only else without(record.holds, peer.name)

@@ -24,6 +24,7 @@ class Record(Struct, gc=False, eq=False):
     holds: tuple[str, ...] = ()  # the peers that have refs
     holders: tuple[str, ...] = ()  # the peers believed to have a copy: a hint, never relied on
     held_at: tuple[str, ...] = ()  # the peers that have been told of our refs, and are owed a release
+    held_through: tuple[str, ...] = ()  # those of them that hold it for us at keepers that we have no link to
     confirmed: bool = False  # a holder has acknowledged them
     damaged: bool = False  # our copy, or the last one anywhere, failed its checksum
 
@@ -182,6 +183,7 @@ class Registry:
                 for peer in record.held_at:
                     self.releases[peer].append(record.descriptor.id)
                 self.released.unpark_all()
+                record.held_through = ()
             record.held_at = ()
             record.confirmed = False
             self.collect(record)

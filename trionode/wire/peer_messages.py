@@ -185,9 +185,10 @@ class Secured(Message, tag="secured"):
 
 
 class Describe(Message, tag="describe"):
-    """→ Described"""
+    """With ``skip``, as in ``Scout``, ask your other peers if you do not know it. → Described"""
 
     id: Id
+    skip: list[int] | None = None
 
 
 class Described(Message, tag="described"):
@@ -203,6 +204,45 @@ class Have(Message, tag="have"):
 
 class Release(Message, tag="release"):
     ids: list[Id]
+
+
+# Go-betweens, for nodes that have no link to each other.
+
+
+class Scout(Message, tag="scout"):
+    """Ask your other peers which of these they have. With ``hold``, hold them there for the sender. → Scouted"""
+
+    objects: list[Descriptor]
+    skip: list[int]  # the incarnations that the sender needs no help with
+    hold: bool  # it lasts as long as the sender's hold on the receiver, which this also takes
+
+
+class Scouted(Message, tag="scouted"):
+    asked: list[NodeName]  # the peers that answered
+    holders: dict[Id, tuple[NodeName, ...]]  # those of them that have a copy
+    held: list[Id]
+
+
+class Bring(Message, tag="bring"):
+    """Fetch these straight from their holders, and pin them until ``Dismiss`` or the link's end. → Brought"""
+
+    token: int
+    objects: list[Located]
+    urgent: bool
+    complete: bool  # answer only when all of their bytes are there
+
+
+class Brought(Message, tag="brought"):
+    """With no failure, each can now be pulled from the sender, which may still be receiving it."""
+
+    failure: ErrorReport | None = None
+    failed: Id | None = None  # the object that the failure is about, if it is about one
+
+
+class Dismiss(Message, tag="dismiss"):
+    """The sender needs the objects of this ``Bring`` no longer."""
+
+    token: int
 
 
 # Names.
