@@ -76,3 +76,4 @@ WORKER_TIDY_S = 1.0  # an idle worker then collects its garbage; any sooner woul
 SPARE_WORKERS = 4  # idle ones beyond a node's `workers`, or that many if more; they let sessions take turns
 SPARE_WORKERS_SHARE = 0.25  # of the available memory, for all of those
 SPARE_WORKER_S = 300.0  # then one ends, and its session loads again what it had cached
+AVOID_NODE_S = 30.0  # a session then tries again a node that could not set up one of its tasks

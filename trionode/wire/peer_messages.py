@@ -332,6 +332,7 @@ class JobEnding(enum.Enum):
     RETRYABLE = "retryable"  # The function raised one of its ``retry_on``. Running it again costs a retry.
     CRASHED = "crashed"  # It may have begun, and was cut short. Running it again costs a retry.
     ARGUMENT_MISSING = "argument_missing"  # It never began, since an argument could not be fetched.
+    NOT_SET_UP = "not_set_up"  # This node could not unpack its code or start its worker. Another may.
     NOT_STARTED = "not_started"  # It was recalled, or lost with a link. Placing it again costs nothing.
 
 

@@ -8,6 +8,7 @@ import tempfile
 import pytest
 
 import trionode
+import trionode.blocking
 from tests.support import SECRET, MiB
 from tests.support.processes import node_process
 from tests.support.waiting import eventually, wait_alive, wait_empty
@@ -108,6 +109,45 @@ async def test_what_a_cleaner_takes_is_put_back(connect, project, unpacked, take
         )
         assert seen == (pid, "late", 100_000 if taken == "the folder" else 1, MiB)
     await eventually(lambda: not unpacked())
+
+
+@pytest.mark.parametrize("take", [os.unlink, lambda path: path.rename(path.with_name("moved"))])
+async def test_a_single_file_is_put_back_but_scratch_files_cause_no_unpacking(
+    connect, project, unpacked, take, monkeypatch
+):
+    write(project, {"deep/down/config.json": "{}"})
+    async with connect(code=[project]) as client:
+        for _ in range(2):
+            assert await run(client, "Path('deep/down/config.json').read_text()") == "{}"
+            take(*unpacked()[0].rglob("config.json"))
+        assert await run(client, "Path('deep/down/config.json').read_text()") == "{}"
+        monkeypatch.delattr(folders, "_write_missing")
+        for _ in range(2):
+            await run(client, "Path('scratch').touch(), os.unlink('scratch')")
+
+
+async def test_a_file_that_stayed_at_home_is_explained(connect, project):
+    write(project, {".gitignore": "*.csv", "table.csv": "1"})
+    async with connect(code=[project]) as client, connect() as plain:
+        for reading in (
+            "open('table.csv')",
+            "open(os.path.abspath('table.csv'))",
+            "load('numpy').loadtxt('table.csv')",
+        ):
+            with pytest.raises(trionode.TaskError, match=r"table\.csv.*code= did not send it.*\.gitignore"):
+                await run(client, reading)
+        for session, path in (client, "/nowhere/table.csv"), (plain, "table.csv"):
+            with pytest.raises(trionode.TaskError, match=r"table\.csv'\n"):
+                await run(session, f"open({path!r})")
+
+
+async def test_a_task_passes_its_code_on_by_naming_it_again(connect, project):
+    def nested():
+        with trionode.blocking.connect(secret=SECRET, code=["."]) as inner:
+            return inner.get(inner.submit(lambda: __import__("app").SIZE))
+
+    async with connect(code=[project]) as client:
+        assert await client.get(await client.submit(nested)) == 100_000
 
 
 async def test_a_full_disk_fails_only_the_tasks_that_meet_it(connect, project, monkeypatch):

@@ -8,7 +8,6 @@ import trio
 
 from ... import ulimits
 from ...concurrency import Background
-from ...errors import StoreFullError
 from ...store.copy import Contents, RunThread
 from ...store.disk import temporary
 from ...store.disk.folder_lock import FolderLock
@@ -16,11 +15,17 @@ from ...values.paths import listing
 from ...wire.work import UnpackedCode
 from ..executor.job import Job
 from ..executor.sessions import ServedSession
+from .deletions import DeletionWatch
 
 _Key = tuple[ServedSession, bytes | None]  # With the id of the object that the folder is unpacked from.
 
-# An empty file, which is written first and never read. A cleaner that goes by age takes no file sooner.
+# An empty file, which is written first and never read. A cleaner that goes by age takes no file sooner, so
+# this tells of most cleaners even where the system's limits leave no ``DeletionWatch``.
 _CANARY = "canary"
+
+
+class CannotUnpackError(Exception):
+    """The fault is this node's, so another may run the job."""
 
 
 class CodeFolder:
@@ -35,10 +40,13 @@ class CodeFolder:
         self._lock: FolderLock | None = None
         self._unpacked: UnpackedCode | None = None
         self._canary = ""
+        self._watch: DeletionWatch | None = None
         self._unpackings = 0
 
     def if_whole(self) -> UnpackedCode | None:
-        if self._unpacked is not None and not os.access(self._canary, os.F_OK):
+        if self._unpacked is None or self._watch is None:
+            return None
+        if self._watch.has_lost_any() or not os.access(self._canary, os.F_OK):
             self._unpacked = None
         return self._unpacked
 
@@ -49,7 +57,9 @@ class CodeFolder:
         Path(self._canary).touch()
         files = path / temporary.CODE.contents
         files.mkdir(exist_ok=True)
-        _write_missing(bytes(files), code)
+        self._end_watch()
+        self._watch = DeletionWatch()
+        _write_missing(bytes(files), code, self._watch)
         self._unpackings += 1
         self._unpacked = UnpackedCode(str(files), self._unpackings)
         return self._unpacked
@@ -66,9 +76,14 @@ class CodeFolder:
             self._lock.lock_file()
         return self._lock.path
 
+    def _end_watch(self) -> None:
+        if self._watch is not None:
+            self._watch.close()
+
     def remove(self) -> None:
         """Blocks."""
         self._unpacked = None
+        self._end_watch()
         if self._lock is not None:
             temporary.remove_locked(self._lock)
             self._lock = None
@@ -100,7 +115,7 @@ class CodeFolders:
                 return folder.if_whole() or await self._run_thread(folder.unpack, code)
             except OSError as error:
                 cure = ulimits.cure(error.errno) or ": make room there, or give that node another $TMPDIR"
-                raise StoreFullError(
+                raise CannotUnpackError(
                     f"node {self._node_name!r} cannot unpack code= in its temporary folder "
                     f"({error.strerror}){cure}"
                 ) from None
@@ -115,12 +130,13 @@ class CodeFolders:
             await self._remove(key)
 
 
-def _write_missing(root: bytes, code: Contents) -> None:
+def _write_missing(root: bytes, code: Contents, watch: DeletionWatch) -> None:
     """Nothing is synced to the disk, since the folder does not outlive the node."""
     data = memoryview(code.data)
     offset = listing.listing_size(code.meta, len(data))
     for name, entry_type, size in listing.parse(data[:offset], len(data)):
         path = os.path.join(root, name)
+        watch.expect(path)
         if os.path.lexists(path):
             os.utime(path, follow_symlinks=False)  # It must not be older than the canary.
         elif entry_type == listing.DIRECTORY:

@@ -8,6 +8,8 @@ import json
 import os
 from typing import NamedTuple
 
+from ...store.disk.temporary import CODE
+
 MANIFEST = "manifest.json"
 TREE = "tree"
 # For packages whose folder has another name than the one they are imported by, as editable installs allow.
@@ -29,6 +31,11 @@ class SourceManifest(NamedTuple):
 def read_manifest(folder: str) -> SourceManifest:
     with open(os.path.join(folder, MANIFEST), "rb") as file:
         return SourceManifest(**json.load(file))
+
+
+def is_unpacked(path: str) -> bool:
+    """On a node: whether the path leads into a folder of code, which goes with its session."""
+    return any(part.startswith(CODE.prefix) for part in os.path.realpath(path).split(os.sep))
 
 
 def in_tree(path: str) -> str:

@@ -4,7 +4,7 @@ import enum
 
 import trio
 
-from ...errors import TaskTimeoutError, WorkerCrashedError
+from ...errors import TaskTimeoutError, TrionodeError, WorkerCrashedError
 from ...objects.fetch import Fetch
 from ...objects.registry import RecordPins
 from ...store.copy import Contents
@@ -73,6 +73,9 @@ class Job:
 
     def not_started(self) -> Outcome:
         return Outcome(self.key, JobEnding.NOT_STARTED)
+
+    def not_set_up(self, error: TrionodeError) -> Outcome:
+        return Outcome(self.key, JobEnding.NOT_SET_UP, failure=ErrorReport.of(error))
 
     def failed(self, failure: ErrorReport, seconds: float = 0.0) -> Outcome:
         return Outcome(self.key, JobEnding.FAILED, seconds, failure=failure)

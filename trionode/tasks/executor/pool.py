@@ -12,7 +12,7 @@ import trio
 
 from ... import ulimits
 from ...concurrency import Background
-from ...errors import ConfigError
+from ...errors import ConfigError, WorkerCrashedError
 from ...wire.peer_messages import Member, Outcome
 from ...wire.work import Resources
 from ..capacity import ROUNDING, total_resources
@@ -31,7 +31,7 @@ log = logging.getLogger("trionode")
 
 _PIPELINE_JOBS = 64  # The most inside one worker. Each saves a round trip.
 _PATIENCE_S = 0.02  # Then the jobs behind a slow one are recalled, and an unwanted one's worker is killed.
-_FAILED_STARTS = 3  # For one job. Then it fails, unless a running job may yet free what a worker needs.
+_FAILED_STARTS = 3  # For one job. Then it goes back, unless a running job may yet free what a worker needs.
 _START_AGAIN_S = 0.1  # Times the number of failed starts, up to that many.
 
 
@@ -114,7 +114,8 @@ class Pool:
         job.failed_starts += 1
         self.idle.end_spare()  # They may have the processes, descriptors or memory that it lacked.
         if job.failed_starts >= _FAILED_STARTS and not self._may_get_worker(job):
-            self._end_job(job, job.crashed(f"node {self._node_name!r} cannot start a worker: {cause}"))
+            error = WorkerCrashedError(f"node {self._node_name!r} cannot start a worker: {cause}")
+            self._end_job(job, job.not_set_up(error))
             return
         job.stage = JobStage.STAGING
         job.staging_scope = trio.CancelScope()

@@ -5,14 +5,14 @@ from collections.abc import Callable
 import trio
 
 from ...concurrency import Background
-from ...errors import CorruptObjectError, ObjectLostError, PeerUnreachableError
+from ...errors import CorruptObjectError, ObjectLostError, PeerUnreachableError, StoreFullError
 from ...objects.fetch import Fetcher
 from ...objects.registry import Registry, adding
 from ...store.reading import Reading
 from ...wire.messages import ErrorReport
 from ...wire.objects import Located
 from ...wire.peer_messages import JobEnding, Outcome
-from ..code.folders import CodeFolders
+from ..code.folders import CannotUnpackError, CodeFolders
 from ..failures import failure_from
 from .job import Job
 from .pool import Pool
@@ -87,6 +87,8 @@ class ArgumentStaging:
                 if _lacks_code(job):
                     with job.arguments.pop() as code:
                         job.code = await self._code_folders.unpack(job, code)
+        except CannotUnpackError as error:
+            self._end_job(job, job.not_set_up(StoreFullError(str(error))))
         except (ObjectLostError, PeerUnreachableError, CorruptObjectError) as error:
             failure = ErrorReport.of(error)
             missing = error._about or None

@@ -91,6 +91,11 @@ class NodeTracker:
         if not allowed:
             known = ", ".join(sorted(repr(peer.name) for peer in peers[:_LISTED_NAMES]))
             return UnschedulableError(f"{problem}: none is named {task.on!r}. Give `on` one of {known}")
+        if task.on is not None and not why_unable(allowed[0].member, task.spec.resources, task.python):
+            return UnschedulableError(
+                f"{problem}: {task.on!r} is down, and `on` allows no other. "
+                "Start that node again, or submit the task without `on`"
+            )
         allowed.sort(key=lambda peer: not peer.member.workers)  # Those with workers come first.
         reasons = []
         for peer in allowed[:_LISTED_REASONS]:

@@ -69,6 +69,8 @@ class Outcomes:
                 self._on_failed(peer, task, failure, outcome.seconds)
             case JobEnding.CRASHED:
                 self.on_crashed(task, failure.text)
+            case JobEnding.NOT_SET_UP:
+                self._on_not_set_up(peer, task, failure)
             case JobEnding.NOT_STARTED:
                 self._on_not_started(task)
             case JobEnding.ARGUMENT_MISSING:
@@ -78,6 +80,7 @@ class Outcomes:
 
     def _on_done(self, peer: Peer, task: Task, outcome: Outcome) -> None:
         _check_results(task, outcome)
+        task.refused_by = ()  # A rebuild may find those nodes mended.
         self._placement.observe(task, outcome.seconds)
         is_remote = peer.name != self._registry.name
         if is_remote:
@@ -138,10 +141,14 @@ class Outcomes:
     def _on_failed(self, peer: Peer, task: Task, failure: ErrorReport, seconds: float) -> None:
         began = seconds > 0
         may_run_again = not began or task.retries > 0
-        if peer.name != self._registry.name and failure.error == StoreFullError.__name__ and may_run_again:
+        had_no_room = failure.error == StoreFullError.__name__
+        if peer.name != self._registry.name and had_no_room and may_run_again:
             self._take_back(task)
             # Not in the link's nursery: if the link ends meanwhile, the task must still go on.
             self._background.start_soon(self._retry_with_room, peer, task, failure, began)
+        elif had_no_room and not began and self._has_other_node(task, peer):
+            self._take_back(task)
+            self._graph.await_inputs(task)
         else:
             self._placement.observe(task, seconds)
             self._graph.fail(task, failure)
@@ -157,13 +164,31 @@ class Outcomes:
             freed = False
         if task.state is TaskState.ENDED:  # It was cancelled meanwhile.
             return
-        if not freed:
-            self._graph.fail(task, failure)
-        elif began:
+        if freed and began:
             self._retry(task, failure.text)
-        else:
+        elif not began and (freed or self._has_other_node(task, peer)):
             self._graph.await_inputs(task)
+        else:
+            self._graph.fail(task, failure)
         self._dispatch()
+
+    def _on_not_set_up(self, peer: Peer, task: Task, failure: ErrorReport) -> None:
+        """The fault is the node's, so moving to another costs no retry."""
+        is_news = self._placement.avoided.add(task.submitter, peer.name, trio.current_time())
+        if self._has_other_node(task, peer):
+            if is_news:
+                log.warning("%s. Its session's tasks go to other nodes for now", failure.text)
+            self._take_back(task)
+            self._graph.await_inputs(task)
+        elif failure.error == WorkerCrashedError.__name__:
+            self.on_crashed(task, failure.text)  # What a worker lacked may soon be free.
+        else:
+            self._graph.fail(task, failure)
+
+    def _has_other_node(self, task: Task, refusing: Peer) -> bool:
+        """Notes that this node cannot take the task. True if one that has not refused it could run it."""
+        task.refused_by = adding(task.refused_by, refusing.name)
+        return any(node.name not in task.refused_by for node in self._placement.eligible(task))
 
     def on_crashed(self, task: Task, cause: str) -> None:
         """Its worker or its node died."""

@@ -117,6 +117,7 @@ class Owner:
 
     def tick(self) -> None:
         self.lineage_keeper.tick()
+        self._placement.avoided.expire(trio.current_time())
         self._outbox.send_forgets()
         self.sessions.announce_ends()
 

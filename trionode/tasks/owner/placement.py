@@ -20,6 +20,7 @@ from collections.abc import Iterator
 from ... import limits
 from ...wire.work import Resources
 from ..capacity import why_unable
+from .avoidance import AvoidedNodes
 from .task import Task, TaskState
 from .worker_node import WorkerNode
 
@@ -44,6 +45,7 @@ class Placement:
 
     def __init__(self, name: str) -> None:
         self.nodes: dict[str, WorkerNode] = {}
+        self.avoided = AvoidedNodes()
         # Since the last ``assignments``, a task has been queued that does not just wait behind one like it.
         self.has_news = False
         self._name = name  # Of the owner's own node.
@@ -183,7 +185,10 @@ class Placement:
                 if task.state is not TaskState.READY:
                     queue.popleft()
                     continue
-                node = self._choose(task, self._eligible_for(needs, task), home, len(queue), now, ahead)
+                nodes = self._eligible_for(needs, task)
+                if task.refused_by or self.avoided.until:
+                    nodes = self.avoided.preferred(task, nodes)
+                node = self._choose(task, nodes, home, len(queue), now, ahead)
                 if node is None:
                     break
                 if home is not None and node.name != home and not may_leave_home:
@@ -266,7 +271,7 @@ class Placement:
         if node.bytes_to_move(task) >= limits.SMALL_BYTES:
             return False  # Its arguments were fetched for it, and nothing should move twice.
         movable_bytes = (now - node.progressed_at) * MOVE_BYTES_PER_S  # In the time that it has waited.
-        for other in self.eligible(task):
+        for other in self.avoided.preferred(task, self.eligible(task)):
             if other is not node and other.is_idle_for(task) and other.bytes_to_move(task) < movable_bytes:
                 return True
         return False

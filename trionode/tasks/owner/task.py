@@ -70,6 +70,7 @@ class Task(Struct, gc=False, eq=False):
     attempt: int = 0  # How many jobs it has had.
     failed_fetches: int = 0  # How many of those could not fetch an argument.
     # The rest is for placement.
+    refused_by: tuple[str, ...] = ()  # The nodes that could not set it up, or had no room for its arguments.
     serial: int = 0  # The order in which tasks first became ready.
     total_bytes: int = 0  # Of its arguments.
     bytes_at: dict[str, int] | None = None  # How many of those bytes each node has.

@@ -1,6 +1,7 @@
 """Turns what a task raised into the ``TaskError`` that its submitter sees."""
 
 import errno
+import os
 import re
 import traceback
 from types import TracebackType
@@ -8,6 +9,7 @@ from types import TracebackType
 from ... import limits, ulimits, values
 from ...errors import TaskError
 from ...wire.work import Spec
+from ..code.layout import is_unpacked
 from ..code.missing import INSTALL_IT
 from . import coroutines
 
@@ -22,6 +24,10 @@ _READ_ONLY = re.compile(
 )
 _OTHER_LIBRARY = re.compile(
     r"must be called from async context|no running event loop|Task got bad yield|unrecognized yield message"
+)
+_LEFT_OUT = (
+    ". If your project has that file, code= did not send it: it leaves out what a .gitignore lists, what is "
+    "outside its entries and what is newer than the session. Change that, or put the data and pass its ref"
 )
 
 
@@ -52,10 +58,20 @@ def _frames_of_task(error: BaseException) -> TracebackType | None:
     return first
 
 
+def _may_be_in_code(filename: object) -> bool:
+    """Some libraries, such as numpy, do not give the file's name."""
+    if not isinstance(filename, str | bytes | os.PathLike):
+        return True
+    path = os.fsdecode(filename)
+    return not os.path.isabs(path) or is_unpacked(path)
+
+
 def _cure(spec: Spec, error: BaseException, trace: str) -> str:
     """The trace is searched, since a library may wrap the first error in one of its own, or in a group."""
     if isinstance(error, ModuleNotFoundError):
         return f". {INSTALL_IT}"
+    if spec.code is not None and isinstance(error, FileNotFoundError) and _may_be_in_code(error.filename):
+        return _LEFT_OUT
     if isinstance(error, MemoryError):
         return ulimits.cure(errno.ENOMEM)
     if not spec.copy and _READ_ONLY.search(trace):
