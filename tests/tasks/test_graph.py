@@ -191,3 +191,11 @@ def test_any_history_gives_the_values_of_running_in_order_and_leaks_nothing(seed
         for ref in refs:
             release(ref)
         bench.assert_empty()
+
+
+def test_a_results_repr_does_not_grow_with_the_graph():
+    bench = Bench()
+    (result,) = bench.submit()
+    for _ in range(8):
+        (result,) = bench.submit(result, result, label="last")
+    assert "last" in repr(result) and len(repr(result)) < 200

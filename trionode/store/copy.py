@@ -75,6 +75,9 @@ class Droppable(Struct, gc=False, eq=False):
     older: "Droppable | None" = None
     newer: "Droppable | None" = None
 
+    def __repr__(self) -> str:
+        return f"<Droppable {self.copy!r}>"
+
 
 class Copy(Struct, gc=False, eq=False):
     """One object's bytes on this node: in memory, on disk, or both. Only the event loop changes it.
@@ -102,6 +105,11 @@ class Copy(Struct, gc=False, eq=False):
     file: ObjectFile | None = None
     borrowed: Payload | None = None  # The caller's own buffers, after a put with copy=False.
     readers: "weakref.ref[_Readers] | None" = None
+
+    def __repr__(self) -> str:
+        """Without its neighbours: they lead to every other copy, which would be printed once for each path."""
+        id = self.descriptor.id.hex()
+        return f"<Copy {id}, kept={self.kept}, in_memory={self.in_memory}, on_disk={self.on_disk}>"
 
     @property
     def small(self) -> bool:

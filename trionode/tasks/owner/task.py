@@ -41,6 +41,10 @@ class Result(Struct, gc=False, eq=False):
     dependants: "list[Task] | None" = None  # The tasks that wait for it.
     watchers: tuple[Watcher, ...] = ()  # Called each time that its task ends.
 
+    def __repr__(self) -> str:
+        """Not its fields: they lead to the whole graph, and would print each task once for every path."""
+        return f"<Result {self.id.hex()} of {self.task!r}, refs={self.refs}, settled={self.settled}>"
+
     @property
     def settled(self) -> bool:
         return self.record is not None or self.failure is not None
@@ -77,6 +81,9 @@ class Task(Struct, gc=False, eq=False):
     key: bytes = b""  # Of its latest job.
     node_name: str = ""  # Where that job went.
     recalled: bool = False  # That node has been asked to give the job back.
+
+    def __repr__(self) -> str:
+        return f"<Task {self.spec.label}, {self.state.name}, attempt={self.attempt}, wanted={self.wanted}>"
 
     def attempt_ids(self) -> list[bytes]:
         """The ids of the objects that its latest job makes."""
