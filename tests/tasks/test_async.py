@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+from types import SimpleNamespace
 
 import pytest
 import sniffio
@@ -12,6 +13,8 @@ from trio import sleep
 import trionode.blocking
 from trionode import TaskError
 from trionode.tasks.worker.coroutines import run_coroutine
+
+KEPT = None
 
 
 async def neither():
@@ -105,6 +108,10 @@ class Proxy:
         raise AssertionError("the search ran the user's code")
 
 
+def asyncio_lock():
+    return asyncio.Lock()
+
+
 async def ignores(value):
     return await neither()
 
@@ -174,3 +181,20 @@ def test_code_that_hides_its_library_is_told_how_to_choose(farm):
 
     with pytest.raises(TaskError, match=r"calls trio\.run"):
         farm.get(farm.submit(hidden))
+
+
+def test_an_earlier_task_does_not_change_the_guess():
+    async def names_an_attribute(settings):
+        return settings.sleep, await neither()  # Not the global ``sleep``, which is trio's.
+
+    async def keeps_a_value():
+        global KEPT
+        if KEPT is None:
+            KEPT = asyncio_lock()
+        return await on_trio()
+
+    with trionode.blocking.open_node(workers=1) as node:
+        for _ in range(2):
+            assert node.get(node.submit(names_an_attribute, SimpleNamespace(sleep=1))) == (1, "asyncio")
+            assert node.get(node.submit(keeps_a_value)) == "trio"
+            assert node.get(node.submit(imports_from_trio)) == "trio"

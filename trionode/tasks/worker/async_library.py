@@ -10,10 +10,12 @@ import sys
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
+
+from ...values.by_value import origins
 
 _LIBRARIES = ("asyncio", "trio")
 _SEARCHED_OBJECTS = 2000  # This keeps a search to milliseconds.
@@ -105,11 +107,23 @@ def _is_async(value: object) -> bool:
 def _used_by(code: CodeType, namespace: Mapping[str, object]) -> Iterator[_Lead]:
     """The globals that this code uses, and the libraries that it imports."""
     names = _names_in(code)
+    given = _given_globals(code)
     for name in names:
-        if name in namespace:
+        if name in given and name in namespace:
             yield namespace[name], names
         elif name.partition(".")[0] in _LIBRARIES:
             yield ModuleType(name), names
+
+
+@lru_cache(maxsize=_SEARCHED_OBJECTS)
+def _given_globals(code: CodeType) -> frozenset[str]:
+    """The globals that this code reads and never assigns to.
+
+    A session's tasks share their module's namespace, so the rest of it depends on which of them ran before: a
+    global that has the name of an attribute here, or one in which this code keeps something for its next call.
+    """
+    used, _ = origins.names_in(code)
+    return frozenset(used) - origins.assigned_in(code)
 
 
 def _names_in(code: CodeType) -> tuple[str, ...]:
