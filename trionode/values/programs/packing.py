@@ -17,7 +17,7 @@ from . import graph, sharing, workspace
 from .format import Group, Manifest, Outline, Piece, Program, Variables
 from .graph import Definition, Variable, Vertex
 from .mentions import Pickled
-from .snapshots import CodeSnapshot
+from .snapshots import StateSnapshot
 from .walker import Walker
 
 logger = logging.getLogger("trionode.tasks")
@@ -52,7 +52,7 @@ class Code(NamedTuple):
     groups: list[Piece]
     large: list[tuple[bytes, Encoded]]
     classes: tuple[object, ...]
-    snapshot: CodeSnapshot | None  # None if only packing it again can tell whether it has changed.
+    snapshot: StateSnapshot | None  # None if only packing it again can tell whether it has changed.
 
     def is_current(self) -> bool:
         return self.snapshot is not None and self.snapshot.is_current()
@@ -92,7 +92,7 @@ def pack(in_callable: Iterable[object], in_arguments: Iterable[object], in_refs:
             [piece for _, piece in packed],
             large,
             tuple(definition.target for definition in definitions if definition.kind == "class"),
-            CodeSnapshot.of(walker.definitions) if is_watched else None,
+            StateSnapshot.of(walker.definitions) if is_watched else None,
         )
 
 

@@ -46,7 +46,7 @@ class _Unwatchable(Exception):
     """A value could change in a way that comparing objects would not show, as an array can."""
 
 
-class CodeSnapshot:
+class StateSnapshot:
     """Every object that a program was made from, and where each was found. It keeps them alive."""
 
     def __init__(self) -> None:
@@ -60,7 +60,7 @@ class CodeSnapshot:
         self._counts = _counts()
 
     @classmethod
-    def of(cls, definitions: Iterable[Definition]) -> "CodeSnapshot | None":
+    def of(cls, definitions: Iterable[Definition]) -> "StateSnapshot | None":
         snapshot = cls()
         try:
             for definition in definitions:
