@@ -20,6 +20,18 @@ class RefusalError(Exception):
     pass
 
 
+async def test_a_generator_without_returns_is_told_about_it(driver):
+    def plain():
+        yield 1
+
+    async def asynchronous():
+        yield 1
+
+    for function in plain, asynchronous, lambda: plain():
+        with pytest.raises(TaskError, match=r"it is a generator\. Submit the task with returns=N"):
+            await driver.get(await driver.submit(function))
+
+
 async def test_an_exception_arrives_with_its_cause_and_traceback_and_is_not_retried(driver, gate):
     def inner():
         error = RefusalError("no", 7)

@@ -619,7 +619,8 @@ class Session(SessionBase):
             on: The name of the node to run on. By default, the one where it would start soonest.
             resources: What the task takes while it runs, such as ``{"gpu": 0.5}``. It also takes one ``cpu``,
                 unless this says otherwise.
-            name: What errors and logs call the task. By default, the function's name.
+            name: What errors and logs call the task. By default, the function's name. It is only a label, so a
+                function's own ``name`` parameter goes in ``kwargs``.
             time_limit: How many seconds each attempt may run before its worker is killed, and the task fails
                 with ``TaskTimeoutError``. Time spent waiting for arguments or a worker does not count.
             retry_on: An exception type, or several, that make the task run again while it has ``retries``.

@@ -6,7 +6,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable
-from types import AsyncGeneratorType, CoroutineType
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from ... import limits, linux, values
@@ -34,6 +34,9 @@ _CALLING = "raised"
 _SPLITTING = "did not give its results"
 _ENCODING = "returned something that cannot be stored"
 _STORING = "could not store its result"
+
+_GENERATORS = (GeneratorType, AsyncGeneratorType)
+_NEEDS_RETURNS = "it is a generator. Submit the task with returns=N if it yields N values, or return a list"
 
 
 class Runner:
@@ -81,6 +84,9 @@ class Runner:
             if spec.returns is not None:
                 stage = _SPLITTING
                 results = _split(value, spec.returns)
+            elif type(value) in _GENERATORS:
+                stage = _ENCODING
+                raise TypeError(_NEEDS_RETURNS)
             time_limit.stop(spec.time_limit)
             stage = _ENCODING
             encoded = [values.encode(result) for result in results]
