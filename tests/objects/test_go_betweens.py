@@ -85,12 +85,15 @@ async def test_many_objects_a_folder_and_a_listing(tmp_path):
         assert (tmp_path / "out" / "file").read_bytes() == values[-1]
 
 
-async def test_a_range_is_read():
-    value = random_bytes(5 * MiB + 10)
-    async with split_cluster() as it:
+async def test_a_range_moves_only_its_blocks_even_through_a_gateway_with_no_room():
+    value = random_bytes(9 * MiB + 10)
+    async with split_cluster({"memory": "2MiB", "disk": 0}) as it:
         ref = await it.far.put(value)
         assert await it.laptop.read(ref, 3 * MiB + 1, 10) == value[3 * MiB + 1 : 3 * MiB + 11]
-        assert await received(it.laptop) == MiB
+        assert await received(it.laptop) == await received(it.gateway) == MiB
+        assert await it.laptop.read(ref, 9 * MiB + 5) == value[-5:]
+        assert await it.laptop.read(ref, 5) == value[5:]
+        await wait_empty(it.gateway, it.laptop)
 
 
 async def test_a_watch_follows_a_name():

@@ -83,7 +83,8 @@ async def test_a_gateway_that_crashes_is_passed_over(nursery, network, gateways,
 
 @staged
 async def test_a_gateway_that_falls_silent_is_passed_over(nursery, network, gateways, far, laptop):
-    await get_with_a_fault(gateways, far, laptop, lambda it: network.block(routes(it, laptop)))
+    seconds = await get_with_a_fault(gateways, far, laptop, lambda it: network.block(routes(it, laptop)))
+    assert seconds < PEER_TIMEOUT_S
     await trio.sleep(2 * PEER_TIMEOUT_S)
     assert not any(record.pins for gateway in gateways for record in records(gateway))
 
@@ -91,6 +92,23 @@ async def test_a_gateway_that_falls_silent_is_passed_over(nursery, network, gate
 @staged
 async def test_a_gateway_that_loses_the_holder_is_passed_over(nursery, network, gateways, far, laptop):
     await get_with_a_fault(gateways, far, laptop, lambda it: network.block(routes(it, far)))
+
+
+@staged
+async def test_a_range_survives_the_crash_of_a_gateway(nursery, network, gateways, far, laptop):
+    value = Random(1).randbytes(60_000)
+    ref = await far.node.put(value)
+
+    async def strike():
+        while not (await laptop.node.statistics()).bytes_received:
+            await trio.sleep(0.001)
+        (busy,) = [gateway for gateway in gateways if (await gateway.node.statistics()).bytes_received]
+        busy.life.crash(power_cut=False)
+
+    nursery.start_soon(strike)
+    with trio.fail_after(PEER_TIMEOUT_S / 2):
+        assert await laptop.node.read(ref, 7) == value[7:]
+    assert any(gateway.life.crashed for gateway in gateways)
 
 
 @staged
@@ -129,3 +147,16 @@ async def test_a_ref_outlasts_restarts_of_the_gateways_but_not_its_node(
     laptop.life.crash(power_cut=False)
     await trio.sleep(limits.HOLD_S + 4 * PEER_TIMEOUT_S)
     assert not [record for machine in (*gateways, far) for record in records(machine)]
+
+
+@staged
+async def test_a_pushed_copy_is_not_kept_for_a_node_that_could_never_release_it(
+    nursery, network, gateways, far, laptop
+):
+    await trio.sleep(limits.HOLD_S)
+    ref = await gateways[0].node.put(b"brief")
+    await laptop.node.stat(ref)
+    await gateways[0].node.push(ref, far.name)
+    ref.release()
+    await trio.sleep(2)
+    assert not records(far)

@@ -186,7 +186,7 @@ class Liveness:
             self._changed(peer)
         elif has_just_reached(timing.suspect_s):
             self._changed(peer)
-        if has_just_reached(max(limits.HOLD_S, timing.timeout_s)):
+        if has_just_reached(timing.gone_s):
             self._events.on_gone(peer)
         if peer.silence_s >= max(_remembered_s(peer), timing.timeout_s):
             self.forget(peer)

@@ -32,6 +32,10 @@ class Timing:
     def suspect_s(self) -> float:
         return min(limits.SUSPECT_S, self.timeout_s / 2)
 
+    @property
+    def gone_s(self) -> float:
+        return max(limits.HOLD_S, self.timeout_s)
+
 
 class Watch:
     """Follows the progress of one call, over however many links it takes."""
@@ -94,6 +98,11 @@ class Peer:
         if self.silence_s >= self._timing.timeout_s:
             return True
         return (self.exited or self.refused) and not self.member.durable
+
+    @property
+    def gone(self) -> bool:
+        """Its holds have ended."""
+        return self.exited or self.silence_s >= self._timing.gone_s
 
     @property
     def state(self) -> Literal["alive", "suspect", "down", "exited"]:

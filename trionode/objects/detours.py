@@ -3,13 +3,15 @@
 When the fetcher's search finds no holder, the peers are asked what lies beyond them (``scouts.py``). One that
 found a copy is sent on an *errand*: it fetches some objects, and pins them until it is dismissed
 (``go_between.py``). Once it answers, it is a holder like any other, and the fetcher pulls from it as usual.
+A range comes in excerpts instead (``excerpts.py``).
 Whatever goes wrong, the arrival goes back to the fetcher, which searches again.
 """
 
 import itertools
 import math
 from collections import Counter, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 import trio
 
@@ -23,10 +25,24 @@ from ..transfer.arrivals import Arrival, Priority, priority_of
 from ..wire.messages import ErrorReport
 from ..wire.objects import public_id
 from ..wire.peer_messages import Bring, Brought, Dismiss
-from .registry import Registry, adding
+from .excerpts import Excerpts
+from .registry import Record, Registry, adding
 from .scouts import Scouts
 
 _TRIES = 8  # Errands to one go-between in a row that bring no byte, before it is passed over.
+
+
+_QueueKey = tuple[Peer, Priority, bool]  # The last is for long gets, which must not hold up short ones.
+
+
+class Fetching(Protocol):
+    """What a detour needs of the fetcher."""
+
+    arrivals: dict[bytes, Arrival]
+
+    async def read(self, record: Record, start: int, end: int) -> memoryview: ...
+
+    def arrived(self, arrivals: list[Arrival], source: str) -> None: ...
 
 
 class _Detour:
@@ -38,6 +54,7 @@ class _Detour:
         self.reported = 0  # The arrival's progress when ``tries`` began to count.
         self.refusals: dict[str, str] = {}  # Why each go-between that is passed over cannot help.
         self.errand: _Errand | None = None
+        self.reading = trio.CancelScope()  # Of the task that reads a range.
         self.waiting = False  # It is in a queue, or in an errand that has yet to be answered.
 
 
@@ -82,18 +99,19 @@ class Detours:
         background: Background,
         registry: Registry,
         scouts: Scouts,
-        whole_arrivals: Mapping[bytes, Arrival],
+        fetcher: Fetching,
         route: Callable[[Sequence[Arrival]], None],
     ) -> None:
         self._cluster = cluster
         self._background = background
         self._registry = registry
         self._scouts = scouts
-        self._whole_arrivals = whole_arrivals
+        self._fetcher = fetcher
         self._route = route
         self._detours: dict[Arrival, _Detour] = {}
-        self._queues: dict[tuple[Peer, Priority], _Queue] = {}
+        self._queues: dict[_QueueKey, _Queue] = {}
         self._tokens = itertools.count(1)
+        self._excerpts = Excerpts(registry, fetcher.read, self._tokens)
 
     # What the fetcher calls.
 
@@ -130,7 +148,13 @@ class Detours:
         detour.tries[peer.name] += 1
         detour.waiting = True
         arrival.searched = False  # If this fails, what the search found is out of date.
-        key = peer, priority_of(arrival)
+        wanted_range = arrival.waiters[0].range  # A range has just one waiter.
+        if wanted_range is not None:
+            detour.reading = trio.CancelScope()
+            self._background.start_soon(self._read_range, peer, arrival, detour, *wanted_range)
+            return True
+        is_long_get = arrival.urgent and arrival.descriptor.size > limits.WINDOW_BYTES // 2
+        key = peer, priority_of(arrival), is_long_get
         if key not in self._queues:
             self._queues[key] = _Queue(peer)
             self._background.start_soon(self._run_queue, key)
@@ -143,7 +167,9 @@ class Detours:
         if self._detours:
             for arrival in arrivals:
                 if arrival in self._detours:
-                    _leave_errand(self._detours.pop(arrival))
+                    detour = self._detours.pop(arrival)
+                    detour.reading.cancel()
+                    _leave_errand(detour)
 
     def explain_failure(self, arrival: Arrival) -> ErrorReport | None:
         """None unless some peer can reach a copy, and was of no help."""
@@ -158,14 +184,43 @@ class Detours:
         text = f"cannot fetch {subject}: this node has no link to a holder, and failed {reasons}"
         return ErrorReport.of(PeerUnreachableError(text))
 
+    def has_alternative(self, arrival: Arrival) -> bool:
+        return arrival in self._detours and any(peer.usable for peer in _choices(self._detours[arrival]))
+
     def is_waiting(self, id: bytes) -> bool:
         """Whether this node itself waits for a go-between to bring this object."""
-        arrival = self._whole_arrivals.get(id)
+        arrival = self._fetcher.arrivals.get(id)
         return arrival in self._detours and self._detours[arrival].waiting
+
+    # Ranges.
+
+    async def _read_range(
+        self, peer: Peer, arrival: Arrival, detour: _Detour, start: int, memory: memoryview
+    ) -> None:
+        async def read(link: Link) -> bool:
+            source = self._registry.locate(self._registry.records[arrival.descriptor.id])
+            await self._excerpts.read_into(link, source, start, memory)
+            return True
+
+        link = peer.link
+        is_read = None
+        if link is not None and peer.usable and not arrival.ended:
+            with detour.reading:
+                try:
+                    is_read = await peer.while_alive(read, link)
+                except TrionodeError as error:
+                    if not link.closed:
+                        _refuse(detour, arrival, peer, ErrorReport.of(error))
+        if arrival.ended:
+            return
+        if is_read:
+            self._fetcher.arrived([arrival], peer.name)
+        else:
+            self._give_back([arrival])
 
     # Errands.
 
-    async def _run_queue(self, key: tuple[Peer, Priority]) -> None:
+    async def _run_queue(self, key: _QueueKey) -> None:
         """One question at a time, so that objects reach the receiver in the order asked."""
         queue = self._queues[key]
         try:
@@ -209,15 +264,8 @@ class Detours:
     async def _ask(self, peer: Peer, link: Link, errand: _Errand, arrivals: list[Arrival]) -> Brought | None:
         """None if the go-between is lost or slow, or if nobody waits any more."""
         records = self._registry.find(arrival.descriptor.id for arrival in arrivals)
-        # A range may lie anywhere in its object, and a pull that waited for it would seem to have stalled.
-        has_range = any(
-            self._whole_arrivals.get(arrival.descriptor.id) is not arrival for arrival in arrivals
-        )
         question = Bring(
-            errand.token,
-            [self._registry.locate(record) for record in records],
-            urgent=arrivals[0].urgent,
-            complete=has_range,
+            errand.token, [self._registry.locate(record) for record in records], arrivals[0].urgent
         )
         # One that is slow may only be busy. So it is left just once, and only if there is another to try.
         detours = [self._detours[arrival] for arrival in arrivals]
@@ -244,9 +292,7 @@ class Detours:
             arrival for arrival in reversed(arrivals) if id not in (None, arrival.descriptor.id)
         )
         for arrival in refused:
-            self._detours[arrival].refusals[queue.peer.name] = failure.text
-            if isinstance(failure.exception(), CorruptObjectError):
-                arrival.damaged = True
+            _refuse(self._detours[arrival], arrival, queue.peer, failure)
         self._give_back(refused)
 
     def _give_back(self, arrivals: list[Arrival]) -> None:
@@ -261,6 +307,14 @@ def _may_detour(arrival: Arrival) -> bool:
 
 def _choices(detour: _Detour) -> list[Peer]:
     return [peer for peer in detour.go_betweens if peer.name not in detour.refusals]
+
+
+def _refuse(detour: _Detour, arrival: Arrival, peer: Peer, failure: ErrorReport) -> None:
+    detour.refusals[peer.name] = failure.text
+    if isinstance(failure.exception(), CorruptObjectError):
+        arrival.damaged = (
+            True  # The holder drops that copy, so the next search will not show why it has gone.
+        )
 
 
 def _leave_errand(detour: _Detour) -> None:

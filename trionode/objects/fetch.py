@@ -45,6 +45,7 @@ class Fetch:
         self.done_bytes = 0
         self.total_bytes = 0
         self.may_detour = True  # False if this node is itself the go-between.
+        self.range: tuple[int, memoryview] | None = None  # Where a read starts, and where its bytes go.
         self._pins = pins
         self._progress = progress
         self._end_arrival = end_arrival
@@ -116,7 +117,7 @@ class Fetcher:
         self.arrivals: dict[bytes, Arrival] = {}  # Of whole objects, by id. Ranges are not shared.
         self.receiver = Receiver(cluster, background, registry.store, self, traffic)
         self.pulls = self.receiver.pulls
-        self.detours = Detours(cluster, background, registry, holds.scouts, self.arrivals, self._route)
+        self.detours = Detours(cluster, background, registry, holds.scouts, self, self._route)
         self._cluster = cluster
         self._background = background
         self._registry = registry
@@ -169,7 +170,7 @@ class Fetcher:
         self._route(new)
         return fetch
 
-    async def read(self, record: Record, start: int, end: int) -> memoryview:
+    async def read(self, record: Record, start: int, end: int, *, may_detour: bool = True) -> memoryview:
         """Whole blocks of a large object, without making a copy of it here."""
         span = Span(start, end)
         with Fetch([record], self._registry.pin([record]), None, self._end) as fetch:
@@ -182,6 +183,8 @@ class Fetcher:
                 waiters=(fetch,),
                 target=span,
             )
+            fetch.may_detour = may_detour
+            fetch.range = start, span.memory
             fetch.arrivals = [arrival]
             fetch.remaining = 1
             self._route([arrival])
@@ -210,7 +213,9 @@ class Fetcher:
         return any(not peer.down for peer in self._holders(record))
 
     def has_alternative(self, arrival: Arrival) -> bool:
-        return not arrival.ended and self._choose(arrival) is not None
+        return not arrival.ended and (
+            self._choose(arrival) is not None or self.detours.has_alternative(arrival)
+        )
 
     def on_peer_changed(self, peer: Peer) -> None:
         stranded = self._stranded

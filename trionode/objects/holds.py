@@ -176,7 +176,7 @@ class Holds:
         """A new copy is kept for whoever held the one that it came from."""
         for name in names:
             peer = self._cluster.peers.get(name)
-            if peer is not None and not peer.exited and name not in record.holds:
+            if peer is not None and not peer.gone and name not in record.holds:
                 record.holds += (name,)
                 peer.send(Have([record.descriptor.id], held=True))
 

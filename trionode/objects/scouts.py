@@ -100,16 +100,14 @@ class Scouts:
         return unheld
 
     async def _ask(self, peer: Peer, records: Sequence[Record], *, hold: bool) -> Scouted | None:
-        question = Scout([record.descriptor for record in records], self._cluster.accounted_for(), hold)
+        question = Scout(
+            [self._registry.locate(record) for record in records], self._cluster.accounted_for(), hold
+        )
         answer = None
         with contextlib.suppress(TrionodeError):  # One peer's trouble must not hide what the others find.
             answer = await peer.ask(question, Scouted)
         if answer is not None:
-            for record in records:
-                holders = answer.holders.get(record.descriptor.id, ())
-                for name in answer.asked:
-                    correct = adding if name in holders else without
-                    record.holders = correct(record.holders, name)
+            _correct_hints(records, answer)
         return answer
 
     # Answering.
@@ -118,7 +116,7 @@ class Scouts:
         beyond = self._cluster.alive_except(message.skip)
         if not beyond:  # As in any full mesh.
             return Scouted(asked=[], holders={}, held=[])
-        records = [self._registry.learn(descriptor) for descriptor in message.objects]
+        records = [self._registry.learn(found.descriptor, found.holders) for found in message.objects]
         if not message.hold:
             return self._look(asker, beyond, self._registry.pin(records), hold=False)
         for record in records:  # At once, since the asker's release may be right behind this message.
@@ -145,6 +143,7 @@ class Scouts:
 
         with handle:
             await for_each(beyond, ask)
+            _correct_hints(records, result)
             for record in records:
                 if hold and record.descriptor.id in kept and self._hold_for(asker, record):
                     result.held.append(record.descriptor.id)
@@ -169,3 +168,11 @@ class Scouts:
                 refs.pop(record.descriptor.id).release()
         if not refs:
             del self._refs_for[peer.name]
+
+
+def _correct_hints(records: Iterable[Record], answer: Scouted) -> None:
+    for record in records:
+        holders = answer.holders.get(record.descriptor.id, ())
+        for name in answer.asked:
+            correct = adding if name in holders else without
+            record.holders = correct(record.holders, name)

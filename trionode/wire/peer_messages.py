@@ -212,7 +212,7 @@ class Release(Message, tag="release"):
 class Scout(Message, tag="scout"):
     """Ask your other peers which of these they have. With ``hold``, hold them there for the sender. → Scouted"""
 
-    objects: list[Descriptor]
+    objects: list[Located]
     skip: list[int]  # the incarnations that the sender needs no help with
     hold: bool  # it lasts as long as the sender's hold on the receiver, which this also takes
 
@@ -229,7 +229,6 @@ class Bring(Message, tag="bring"):
     token: int
     objects: list[Located]
     urgent: bool
-    complete: bool  # answer only when all of their bytes are there
 
 
 class Brought(Message, tag="brought"):
@@ -239,8 +238,21 @@ class Brought(Message, tag="brought"):
     failed: Id | None = None  # the object that the failure is about, if it is about one
 
 
+class AskExcerpt(Message, tag="ask_excerpt"):
+    """Read these blocks from a holder, and make them an object that is pinned as for ``Bring``. → Excerpt"""
+
+    token: int
+    source: Located
+    start: Size
+    end: Size
+
+
+class Excerpt(Message, tag="excerpt"):
+    descriptor: Descriptor
+
+
 class Dismiss(Message, tag="dismiss"):
-    """The sender needs the objects of this ``Bring`` no longer."""
+    """The sender no longer needs what it asked for under this token."""
 
     token: int
 
