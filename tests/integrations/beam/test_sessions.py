@@ -22,10 +22,10 @@ def test_the_next_pipeline_finds_its_workers_ready(cluster, tmp_path):
 
 def test_pipelines_that_overlap_have_a_session_each():
     with blocking.open_node() as node:
-        first = sessions.Lease(node.address)
+        first = sessions.SessionLease(node.address)
         first.end(reusable=True)
-        second = sessions.Lease(node.address)
-        third = sessions.Lease(node.address)
+        second = sessions.SessionLease(node.address)
+        third = sessions.SessionLease(node.address)
         assert first.session is second.session is not third.session
         second.end(reusable=False)
         third.end(reusable=False)
@@ -41,15 +41,15 @@ def test_a_spare_session_is_closed_when_no_pipeline_follows(monkeypatch):
 
     monkeypatch.setattr(sessions, "_SPARE_S", 0)
     with blocking.open_node() as node:
-        lease = sessions.Lease(node.address)
+        lease = sessions.SessionLease(node.address)
         lease.end(reusable=True)
         eventually_blocking(is_closed)
 
 
 def test_a_spare_session_whose_host_has_restarted_is_replaced():
     with blocking.open_node() as node:
-        sessions.Lease(node.address).end(reusable=True)
+        sessions.SessionLease(node.address).end(reusable=True)
     with blocking.open_node(listen=node.address) as node:
-        lease = sessions.Lease(node.address)
+        lease = sessions.SessionLease(node.address)
         assert lease.session.get(lease.session.put(1)) == 1
         lease.end(reusable=False)

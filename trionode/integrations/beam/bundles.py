@@ -12,21 +12,26 @@ from apache_beam.runners.worker.bundle_processor import BundleProcessor, Executi
 from .blocks import EMPTY, Block, ReadOperation
 from .folder import working_in
 from .metrics import MetricTotals
-from .runs import Run, adopt
+from .runs import PipelineRun, adopt
 from .stages import READ_URN, WRITE_URN, Stage
 from .state import Sides, StateHandler, Timers
 
 _log = logging.getLogger("trionode")
 
 # A worker serves one session, and a session has one pipeline at a time. So one run is current here.
-_run: Run | None = None
+_run: PipelineRun | None = None
 _processors: dict[
     str, "_Processor"
 ] = {}  # The run's, by stage. They are kept so that each DoFn is set up once.
 
 
 def run_bundle(
-    run: Run, stage: Stage, number: int, partitions: int, blocks: list[Block], sides: list[list[Block]]
+    run: PipelineRun,
+    stage: Stage,
+    number: int,
+    partitions: int,
+    blocks: list[Block],
+    sides: list[list[Block]],
 ) -> list[Any]:
     """Returns two reports of metrics, then the blocks of each sink in turn."""
     widths = {name: edge.width(partitions) for name, edge in stage.sinks.items()}
@@ -55,7 +60,7 @@ def run_bundle(
     return [*totals.reports(), *(block for part in written for block in part)]
 
 
-def _begin_run(run: Run) -> None:
+def _begin_run(run: PipelineRun) -> None:
     global _run
     if _run is not None:
         end_run(_run.id)  # This worker missed its teardown.

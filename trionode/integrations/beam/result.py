@@ -15,8 +15,8 @@ from apache_beam.runners.runner import PipelineResult, PipelineState
 from ... import ObjectLostError, Ref, TaskError, TrionodeError
 from .bundles import run_bundle
 from .metrics import MetricTotals
-from .runs import Run
-from .sessions import Lease
+from .runs import PipelineRun
+from .sessions import SessionLease
 from .stages import Edge, Stage
 from .workers import count_workers, import_beam, tear_down
 
@@ -33,7 +33,9 @@ class TrionodePipelineResult(PipelineResult):  # type: ignore[misc]
 
     _state: str
 
-    def __init__(self, lease: Lease, run: Run, stages: list[Stage], partitions: int, workers: int) -> None:
+    def __init__(
+        self, lease: SessionLease, run: PipelineRun, stages: list[Stage], partitions: int, workers: int
+    ) -> None:
         super().__init__(PipelineState.RUNNING)
         self._lease = lease
         self._session = lease.session
@@ -52,7 +54,7 @@ class TrionodePipelineResult(PipelineResult):  # type: ignore[misc]
         # It is not a daemon, so that a program that never waits for its pipeline still has it run to the end.
         threading.Thread(target=self._supervise, name="trionode beam pipeline").start()
 
-    def _submit(self, run: Run, stages: list[Stage], partitions: int) -> None:
+    def _submit(self, run: PipelineRun, stages: list[Stage], partitions: int) -> None:
         """A block's ref is dropped once its readers are submitted, so the block is freed when they end."""
         readers = Counter(edge for stage in stages for edge in stage.inputs)
         written: dict[Edge, list[Refs]] = defaultdict(list)  # For each edge, the blocks of each bundle.

@@ -13,7 +13,7 @@ from .plan import make_plan
 from .refusals import check_pipeline, check_streaming
 from .result import TrionodePipelineResult
 from .runs import describe_run
-from .sessions import Lease
+from .sessions import SessionLease
 from .workers import count_workers
 
 # More partitions even out unequal bundles, but the number of a shuffle's blocks grows with their square.
@@ -59,7 +59,7 @@ class TrionodeRunner(PipelineRunner):  # type: ignore[misc]
         check_pipeline(pipeline)
         stages = make_plan(pipeline)
         run = describe_run(options)
-        lease = Lease(ours.trionode_node or os.environ.get("TRIONODE_NODE"), _code(ours.trionode_code))
+        lease = SessionLease(ours.trionode_node or os.environ.get("TRIONODE_NODE"), _code(ours.trionode_code))
         try:
             workers = sum(count_workers(lease.session).values())
             if not workers:

@@ -23,7 +23,7 @@ _UNREGISTERED = (
 
 
 @dataclass(frozen=True)
-class Run:
+class PipelineRun:
     """One run of a pipeline."""
 
     id: str
@@ -32,13 +32,13 @@ class Run:
     main_session: bytes | None  # Beam's name for its registries or, with dill, for all of `__main__`.
 
 
-def describe_run(options: PipelineOptions) -> Run:
+def describe_run(options: PipelineOptions) -> PipelineRun:
     settings = options.get_all_options(drop_default=True)
     settings.pop("runner", None)
-    return Run(uuid.uuid4().hex, settings, working_folder(), _dump_main_session(options))
+    return PipelineRun(uuid.uuid4().hex, settings, working_folder(), _dump_main_session(options))
 
 
-def adopt(run: Run) -> None:
+def adopt(run: PipelineRun) -> None:
     """Set what Beam keeps for a whole process."""
     pickler.set_library(run.options.get("pickle_library", pickler.DEFAULT_PICKLE_LIB))
     RuntimeValueProvider.set_runtime_options(run.options)

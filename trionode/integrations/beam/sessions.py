@@ -22,7 +22,7 @@ _ANSWER_S = 2  # A host that takes longer to answer a spare client may have gone
 _spares: dict[threading.Timer, tuple[str, Session]] = {}
 
 
-class Lease:
+class SessionLease:
     """One pipeline's use of a session: a client of ``address``, or with none, a private node."""
 
     def __init__(self, address: str | None, code: Sequence[str | Path] = ()) -> None:
