@@ -10,6 +10,7 @@ from apache_beam.portability.api import beam_fn_api_pb2
 from apache_beam.runners.worker.bundle_processor import BundleProcessor, ExecutionContext
 
 from .blocks import EMPTY, Block, ReadOperation
+from .code_copy import WrittenFiles, refusing_output_to_code
 from .folder import working_in
 from .metrics import MetricTotals
 from .runs import PipelineRun, adopt
@@ -20,6 +21,7 @@ _log = logging.getLogger("trionode")
 
 # A worker serves one session, and a session has one pipeline at a time. So one run is current here.
 _run: PipelineRun | None = None
+_written: WrittenFiles  # Since that began.
 _processors: dict[
     str, "_Processor"
 ] = {}  # The run's, by stage. They are kept so that each DoFn is set up once.
@@ -39,7 +41,7 @@ def run_bundle(
         return [[], [], *[EMPTY] * sum(widths.values())]
     if _run is None or _run.id != run.id:
         _begin_run(run)
-    with working_in(run.folder, run.id):
+    with working_in(run.folder, run.id), refusing_output_to_code():
         processor = _processors.pop(stage.name, None)
         try:
             if processor is None:
@@ -61,10 +63,11 @@ def run_bundle(
 
 
 def _begin_run(run: PipelineRun) -> None:
-    global _run
+    global _run, _written
     if _run is not None:
         end_run(_run.id)  # This worker missed its teardown.
     adopt(run)
+    _written = WrittenFiles()
     _run = run
 
 
@@ -76,6 +79,7 @@ def end_run(run_id: str) -> None:
         while _processors:
             _, processor = _processors.popitem()
             processor.tear_down()
+    _written.warn()
     _run = None
 
 

@@ -47,7 +47,6 @@ def working_in(folder: Folder | None, run_id: str) -> Iterator[None]:
             _warned_runs.add(run_id)
             _log.warning(
                 "the relative path %r means %s on %s, whose workers cannot reach the driver's working folder. "
-                "Relative output goes there too, and is lost if that is a copy made for --trionode_code. "
                 "Give a URL, or an absolute path on storage that every node shares",
                 path,
                 os.path.abspath(path),

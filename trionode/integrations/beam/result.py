@@ -188,6 +188,7 @@ def _offer_code_flag(error: TaskError) -> None:
     summary, newline, trace = str(error).partition("\n")
     missing = re.search(r"No module named '(\w+)'", summary)
     if missing and (missing[1] in sys.modules or find_spec(missing[1])):
-        error.args = (
-            f"{summary}, or send the driver's copy with --trionode_code={missing[1]}{newline}{trace}",
-        )
+        install = "Install it on the worker's machine"
+        problem = summary.partition(f". {install}")[0]  # An error that Beam did not wrap has a cure already.
+        cure = f"{install}, or send the driver's copy with --trionode_code={missing[1]}"
+        error.args = (f"{problem}. {cure}{newline}{trace}",)
