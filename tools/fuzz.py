@@ -127,7 +127,8 @@ def message_samples():
     spec = Spec("f", b"digest", Blob("plain", b"", b"x"), 2, {"cpu": 1.0})
     located = [Located(DESCRIPTOR, ("a",))]
     for sample in (
-        peer_messages.Keep(located, {bytes(16): ("b",)}, 1, True, 0),
+        peer_messages.Keep(located, {bytes(16): ("b",)}, True, 0),
+        peer_messages.Pull(1, [(bytes(16), 1 << 22)], [(0, 2), (3, 4)], 2, True, True),
         peer_messages.Names([STATE], {}),
         peer_messages.Run([peer_messages.JobRequest([bytes(16)], spec, located, 1, True)], {}, False),
         client_messages.Get([bytes(16), ("name",)], True),

@@ -55,7 +55,12 @@ WINDOW_BYTES = 32 * MiB  # room reserved ahead for one holder's large objects; c
 SMALL_WINDOW_BYTES = 4 * MiB  # the same for small objects
 DISK_WINDOW_BLOCKS = 12  # blocks between socket and disk, shared by all transfers beyond one each
 RELAY_BYTES = MiB  # below this, the extra hops cost more than the origin's extra copies
-CHAIN_S = 2.0  # nodes that ask for an object this close together form a chain
+SMALL_SWARM = (
+    9  # up to this many receivers are all dealt new blocks by the holder, and all swap with each other
+)
+SWARM_SEATS = 4  # among more, the receivers that are dealt to at a time
+SWARM_NEIGHBOURS = 3  # and the others that each gets blocks from: with more, each hop takes longer
+MORE_HOLDERS = 5  # beside the first, the holders that one download draws on
 QUEUED_PUSHES = 2_000_000  # callers wait beyond
 RETRY_MAX_S = 60.0  # the longest pause before a repair, or a write to a failing disk, is tried again
 DISK_PATIENCE_MIN_S = 3.0  # however short peer_timeout is: a healthy but busy disk can take this long

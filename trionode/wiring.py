@@ -259,6 +259,7 @@ class Parts:
             self._run_tidying,
             self.store.disk_writer.run,
             self.scheduler.run,
+            self.sender.run,
             self.holds.run,
             self.holds.run_pruning,
             self.saver.run,

@@ -45,19 +45,19 @@ def described(size, checksum=0, kind="bytes", meta=b""):
     return Descriptor(UNKNOWN, size, checksum, kind, meta, "impostor")
 
 
-def pull(id, offset, end, token=1):
-    return encode(0, peer.Pull(token, id, offset, end, 0, False, None))
+def pull(id, size=2 * MiB, order=((0, 1),)):
+    return encode(0, peer.Pull(1, [(id, size)], list(order), 0, False, True))
 
 
 def keep(descriptor):
-    return peer.Keep([Located(descriptor, ("impostor",))], {}, None, False, 0)
+    return peer.Keep([Located(descriptor, ("impostor",))], {}, False, 0)
 
 
 async def granted(fake):
     """The token of the victim's pull, once it allows bytes to flow."""
     while True:
         _, message = await fake.expect((peer.PullSmall, peer.Pull, peer.More))
-        if isinstance(message, peer.PullSmall) or message.limit:
+        if isinstance(message, peer.PullSmall) or message.credit:
             return message.token
 
 
@@ -71,12 +71,16 @@ PEER_BUGS = {
     "an answer to nothing": lambda node: encode(-999, Ok()),
     "a chunk for nothing": lambda node: frames.pack_header(frames.CHUNK, 1, 999, 0, 0) + b"x",
     "a second join": lambda node: encode(0, peer.Verdict("accept")),
-    "a pull past the end": lambda node: pull(node.large._key, 0, 3 * MiB),
-    "a pull off a block": lambda node: pull(node.large._key, 5, 2 * MiB),
-    "a pull backwards": lambda node: pull(node.large._key, 2 * MiB, MiB),
-    "a token twice": lambda node: pull(node.large._key, 0, MiB) * 2,
+    "a pull past the end": lambda node: pull(node.large._key, order=[(0, 3)]),
+    "a pull of another size": lambda node: pull(node.large._key, size=2**50),
+    "a pull backwards": lambda node: pull(node.large._key, order=[(2, 1)]),
+    "a pull of a block twice": lambda node: pull(node.large._key, order=[(0, 2), (1, 2)]),
+    "a pull of nothing": lambda node: encode(0, peer.Pull(1, [], [], 0, False, True)),
+    "a want past the end": lambda node: pull(node.large._key) + encode(0, peer.Want(1, [2])),
+    "an unwant past the end": lambda node: pull(node.large._key) + encode(0, peer.Unwant(1, [(0, 2**60)])),
+    "a token twice": lambda node: pull(node.large._key) * 2,
     "a small pull of a large object": lambda node: encode(0, peer.PullSmall(1, [node.large._key], True)),
-    "a large pull of a small object": lambda node: pull(node.small._key, 0, 5),
+    "a large pull of a small object": lambda node: pull(node.small._key, size=5),
     "an object past the limit": lambda node: encode(1, keep(described(limits.OBJECT_BYTES + 1))),
     "a negative size": lambda node: encode(1, keep(described(-1))),
     "a job for a node without workers": lambda node: encode(0, peer.Run([JOB], {}, False)),
@@ -100,12 +104,12 @@ async def test_unknown_ids_are_answered_and_not_recorded(victim):
         for message in peer.Release([UNKNOWN, victim.small._key]), peer.Stop(5), peer.Forget([UNKNOWN]):
             await fake.send(message)
         await fake.send(peer.Locate([UNKNOWN], True))
-        await fake.send_bytes(pull(UNKNOWN, 0, MiB))
+        await fake.send_bytes(pull(UNKNOWN))
         assert (await fake.expect(peer.Missing))[1].ids == [UNKNOWN]
     assert UNKNOWN not in victim._parts.registry.records
 
 
-@pytest.mark.parametrize(("offset", "length"), [(MiB, MiB), (0, MiB - 1), (1, MiB), (2**60, 1)])
+@pytest.mark.parametrize(("offset", "length"), [(2 * MiB, MiB), (0, MiB - 1), (1, MiB), (2**60, 1)])
 async def test_a_chunk_in_the_wrong_place_is_not_written(victim, offset, length):
     async with impostor(victim) as fake:
         await fake.send(keep(described(2 * MiB)), 1)

@@ -1,5 +1,6 @@
 """What must come true once the faults have ended. Each function yields what is not true yet."""
 
+import itertools
 from operator import attrgetter
 
 from trionode.wire.objects import public_id
@@ -12,6 +13,7 @@ from .network import FIRST_KERNEL_PORT
 _TABLES = """
     store.copies store.memory_used store.disk_writer.space.used_bytes registry.records registry.releases
     fetcher.arrivals fetcher.pulls fetcher._unsearched fetcher._stranded
+    fetcher.receiver.downloads sender._swarms._by_object sender._swarms._members
     name_service._watchers claims._lines claims._names name_service.table.count
     pusher._lines pusher._queued inboxes._open inboxes._changed
     owner.graph.results owner.graph.pending executor.active executor.pool.queue accounts.departed
@@ -113,12 +115,14 @@ def leftovers(sim):
         services, disk = life.services, life.disk
         tables = {path: attrgetter(path)(services) for path in _TABLES}
         tables["disk"] = [*disk.objects, *disk.small, *sorted(disk.files.keys() - disk.unremovable)]
-        for lane in services.fetcher.receiver._lanes.values():
-            tables[f"lane to {lane.peer.name}"] = lane.queue or lane.small_bytes or lane.large_bytes
+        for lanes in services.fetcher.receiver._lanes.values():
+            for key, lane in lanes.items():
+                left = lane.queue or lane.turns or lane.small_bytes or lane.large_bytes
+                tables[f"lane {key} to {lane.peer.name}"] = left
         for destination in services.sender._destinations.values():
             outlet, link = destination.outlet, destination.link
             tables[f"sends to {destination.name}"] = destination.sends or destination.small_bytes
-            tables[f"outlet to {destination.name}"] = outlet.urgent or outlet.normal or outlet.aside
+            tables[f"outlet to {destination.name}"] = [*itertools.chain(*outlet.fifos), *outlet.aside]
             tables[f"calls to {destination.name}"] = link.reader.sinks or link.watchers
         for path, table in tables.items():
             if table:

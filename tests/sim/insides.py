@@ -6,13 +6,12 @@ import msgspec
 
 from trionode.names.table import merge
 from trionode.store.disk.rows import NAME_ROWS, OBJECT_ROWS
-from trionode.transfer.chains import Chains
 from trionode.wire.objects import ATTEMPT_BYTES, Descriptor, NameState, public_id
 
 TRANSIENT, SERVER, DATA_DIRECTORY = range(3)
 
-# An object names its owner for as long as it lives, and chains end by the clock.
-_EXEMPT = Descriptor | Chains
+# An object names its owner for as long as it lives.
+_EXEMPT = Descriptor
 
 
 def rank(life):

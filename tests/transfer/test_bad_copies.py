@@ -77,8 +77,7 @@ async def test_a_borrowed_buffer_that_was_changed():
             await near.get("n")
 
 
-async def test_a_relay_whose_memory_changes_starts_again(caplog, monkeypatch):
-    monkeypatch.setattr("trionode.limits.CHAIN_S", 60)
+async def test_a_relay_whose_memory_changes_starts_again(caplog):
     value = LARGE * 8
     async with (
         proxied_pair() as (relay, origin, proxy),
@@ -89,7 +88,7 @@ async def test_a_relay_whose_memory_changes_starts_again(caplog, monkeypatch):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(relay.get, ref)
             draft = await eventually(lambda: relay._parts.fetcher.arriving(ref._key))
-            await eventually(lambda: draft.mark)
+            await eventually(lambda: draft.done_bytes)
             draft.memory[7] ^= 1
             nursery.start_soon(last.get, ref)
             await eventually(lambda: draft.error)

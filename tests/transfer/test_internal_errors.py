@@ -17,10 +17,12 @@ from trionode.host.opening import Opener
 from trionode.store.draft import Draft
 from trionode.store.reading import Reading
 from trionode.store.store import Store
+from trionode.transfer.block_send import BlockSend
 from trionode.transfer.chunk_sink import ChunkSink, Span
 from trionode.transfer.client_outlet import ReadySend
+from trionode.transfer.download import BlockDownload
 from trionode.transfer.sender import Sender
-from trionode.transfer.sends import LargeSend, SmallSend
+from trionode.transfer.sends import SmallSend
 
 LARGE = random_bytes(6 * MiB + 5)
 SMALL = random_bytes(1000)
@@ -74,8 +76,14 @@ async def wait_nothing_is_left(*nodes):
         parts = node._parts
         await eventually(lambda parts=parts: not parts.registry.records)
         assert not parts.fetcher.arrivals and not parts.fetcher.pulls
-        for lane in parts.fetcher.receiver._lanes.values():
-            assert (lane.small_bytes, lane.large_bytes, lane.reserving) == (0, 0, False)
+        for lanes in parts.fetcher.receiver._lanes.values():
+            for lane in lanes.values():
+                assert (lane.small_bytes, lane.large_bytes, lane.reserving, len(lane.turns)) == (
+                    0,
+                    0,
+                    False,
+                    0,
+                )
         for destination in parts.sender._destinations.values():
             assert not destination.sends and not destination.link.reader.sinks
 
@@ -84,15 +92,15 @@ async def wait_nothing_is_left(*nodes):
 BETWEEN_NODES = {
     "opening a send": (Sender, "_send_large", 0, LARGE, None),
     "opening a batch": (Sender, "_send_small", 0, SMALL, None),
-    "a first poll": (LargeSend, "poll", 0, LARGE, None),
-    "a later poll": (LargeSend, "poll", 5, LARGE, None),
-    "a take": (LargeSend, "take", 2, LARGE, None),
+    "a first poll": (BlockSend, "poll", 0, LARGE, None),
+    "a later poll": (BlockSend, "poll", 5, LARGE, None),
+    "a take": (BlockSend, "take", 2, LARGE, None),
     "a batch's poll": (SmallSend, "poll", 0, SMALL, None),
     "a batch's take": (SmallSend, "take", 0, SMALL, None),
     "reading ahead": (Reading, "stage_blocks", 1, LARGE, "far"),
     "the reservation": (Store, "reserve", 0, LARGE, None),
-    "a sink's place": (ChunkSink, "place", 2, LARGE, None),
-    "a sink's accept": (ChunkSink, "accept", 2, LARGE, None),
+    "a sink's place": (BlockDownload, "place", 2, LARGE, None),
+    "a sink's accept": (BlockDownload, "accept", 2, LARGE, None),
     "a draft's accept": (Draft, "accept", 6, LARGE, None),
     "a draft's writing": (Draft, "_write_some", 0, LARGE, "near"),
     "the sealing": (Store, "seal", 0, LARGE, None),
@@ -127,7 +135,7 @@ async def test_a_bug_fails_one_transfer_between_nodes(where, how, monkeypatch, f
         await wait_nothing_is_left(near, far)
 
 
-@pytest.mark.parametrize(("owner", "name"), [(LargeSend, "take"), (ChunkSink, "accept")])
+@pytest.mark.parametrize(("owner", "name"), [(BlockSend, "take"), (BlockDownload, "accept")])
 async def test_the_transfers_behind_it_go_on(owner, name, monkeypatch, fails_alone):
     bug = Bug(monkeypatch, owner, name, spared_calls=2)
     async with proxied_pair() as (near, far, _proxy):

@@ -3,7 +3,7 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trionode.transfer.scheduler import Outlet, Scheduler, SendState
+from trionode.transfer.scheduler import Outlet, Precedence, Scheduler, SendState
 
 
 class Channel:
@@ -24,7 +24,8 @@ class Send:
     """Its chunks are itself, so that a log of chunks says whose each was."""
 
     def __init__(self, peer, chunks, urgent=False):
-        self.peer, self.left, self.urgent = peer, chunks, urgent
+        self.peer, self.left = peer, chunks
+        self.precedence = Precedence.GET if urgent else Precedence.PUSH
         self.state = SendState.READY
         self.polls = 0
 
@@ -93,7 +94,7 @@ def test_a_get_overtakes_pushes_at_the_next_chunk(pushes, steps, chunks, hurried
         bench.scheduler.step()
     before = len(bench.log)
     get = bench.add(0, chunks, urgent=not hurried)
-    bench.scheduler.hurry(bench.outlets[0], get)
+    bench.scheduler.hurry(bench.outlets[0], get, Precedence.GET)
     bench.run()
     assert bench.log[before : before + chunks] == [get] * chunks
     assert len(bench.log) == sum(pushes) + chunks

@@ -58,7 +58,7 @@ def test_a_message_may_reach_the_limit_and_not_pass_it(monkeypatch):
         parse(too_long)
 
 
-SAMPLE = encode(7, peer_messages.Pull(1, bytes(16), 0, 5, 5, True, None))[frames.HEADER_BYTES :]
+SAMPLE = encode(7, peer_messages.Pull(1, [(bytes(16), 5)], [(0, 1)], 1, True, False))[frames.HEADER_BYTES :]
 mutations = st.tuples(st.integers(0, len(SAMPLE)), st.integers(0, 3), st.binary(max_size=4))
 
 

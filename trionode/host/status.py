@@ -169,10 +169,11 @@ class Inspector:
         )
 
     async def _transfers(self) -> tuple[TransferStatus, ...]:
+        arrivals = (arrival for some in self._fetcher.receiver.downloads.values() for arrival in some)
         under_way = [
-            (arrival.descriptor, pull.peer.name, arrival.target.mark)
-            for pull, arrival in self._fetcher.pulls.items()
-            if isinstance(arrival.target, Draft)
+            (arrival.descriptor, arrival.download[0].holder.name, arrival.target.done_bytes)
+            for arrival in arrivals
+            if arrival.download is not None and isinstance(arrival.target, Draft)
         ][:_LISTED]
         names: dict[bytes, list[str]] = {}
         if self._name_service.table.count <= FEW_NAMES:  # the status page asks every second

@@ -8,7 +8,7 @@ from ..errors import CorruptObjectError, ProtocolError
 from ..mesh.router import Routes
 from ..net.link import Link
 from ..store.draft import Draft
-from ..transfer.chunk_sink import BadBlockError, ChunkSink, DraftTasks, Ending
+from ..transfer.chunk_sink import BadBlockError, ChunkSink, DraftTasks, Ending, InOrder, limit_of
 from ..wire import client_messages as ask
 from ..wire.messages import ErrorReport
 from .account import Account, Caller
@@ -49,7 +49,7 @@ class Uploads:
         if self._client_maps_arena and copy.extent is not None:
             return ask.Room(handle, token=0, offset=copy.extent.offset, cold=copy.extent.cold)
         try:
-            sink = ChunkSink(self._link, draft, partial(_on_chunks_ended, draft))
+            sink = ChunkSink(self._link, InOrder(draft), partial(_on_chunks_ended, draft))
             self._sinks[draft] = sink
             draft.start(DraftTasks(draft, self._background), resumable=False)
         except BaseException:
@@ -59,8 +59,8 @@ class Uploads:
 
     async def _on_ask_credit(self, caller: Caller, message: ask.AskCredit) -> ask.Credit:
         draft = self._account.handle(message.handle, Draft)
-        await draft.wait_until(lambda: draft.limit > message.sent)
-        return ask.Credit(draft.limit)
+        await draft.wait_until(lambda: limit_of(draft) > message.sent)
+        return ask.Credit(limit_of(draft))
 
     async def _on_seal(self, caller: Caller, message: ask.Seal) -> ask.Refs:
         draft = self._account.handle(message.handle, Draft)

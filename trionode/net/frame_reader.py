@@ -20,10 +20,10 @@ _TURN_BLOCKS = 4  # Whole blocks read between checkpoints: a millisecond or two 
 
 
 class Sink(Protocol):
-    """Where the chunks under one token go. ``transfer/chunk_sink.py`` has the only one."""
+    """Where the chunks under one token go. ``transfer/chunk_sink.py`` and ``transfer/pulls.py`` each have one."""
 
-    def place(self, offset: int, length: int) -> memoryview:
-        """Room for this chunk. Raises ``ProtocolError`` unless it is the one expected."""
+    def place(self, offset: int, length: int) -> memoryview | None:
+        """Room for this chunk, or None to skip it. Raises ``ProtocolError`` if no such chunk was asked for."""
 
     def accept(self, data: memoryview, checksum: int) -> None:
         """The chunk has arrived in its place, and matches its checksum."""
@@ -55,7 +55,8 @@ class FrameReader:
         self._heard = False
         self._filled_up = False  # The last read filled the parser's space, so the stream may never wait.
         self._blocks_in_a_row = 0
-        self._half_read: tuple[int, trio.CancelScope] | None = None  # The token of the chunk being received.
+        self._half_read: tuple[Header, trio.CancelScope] | None = None  # The chunk being received.
+        self._left_chunk = trio.lowlevel.ParkingLot()
 
     def new_token(self) -> int:
         self._last_token += 1
@@ -64,10 +65,18 @@ class FrameReader:
     def forget(self, token: int) -> None:
         """Discard the rest of this token's chunks, even one half read: its place may go to another sender."""
         self.sinks.pop(token, None)
-        if self._half_read is not None:
-            half_read_token, scope = self._half_read
-            if half_read_token == token:
-                scope.cancel()
+        self._stop_reading(token)
+
+    async def give_up_place(self, token: int, offset: int) -> None:
+        """Skip the rest of this chunk, if it is half read. Returns once nothing more will be written to its place."""
+        if self._half_read is not None and self._half_read[0].offset == offset and self._stop_reading(token):
+            await self._left_chunk.park()
+
+    def _stop_reading(self, token: int) -> bool:
+        if self._half_read is None or self._half_read[0].token != token:
+            return False
+        self._half_read[1].cancel()
+        return True
 
     def end_sinks(self, error: TrionodeError) -> None:
         for token, sink in list(self.sinks.items()):
@@ -112,16 +121,21 @@ class FrameReader:
 
         self._on_pause()
         checksum = frames.RunningChecksum(place[:done])
-        with trio.CancelScope() as scope:
-            self._half_read = header.token, scope
-            while done < header.length:
-                count = await self._receive(place[done : done + _PIECE_BYTES])
-                checksum.update(place[done : done + count])
-                done += count
-                self.chunk_bytes += count
-            if self._blocks_in_a_row % _TURN_BLOCKS == 0:
-                await trio.lowlevel.checkpoint()  # A fast sender never makes the socket wait.
-        self._half_read = None
+        scope = trio.CancelScope()
+        self._half_read = header, scope
+        try:
+            with scope:
+                while done < header.length:
+                    count = await self._receive(place[done : done + _PIECE_BYTES])
+                    checksum.update(place[done : done + count])
+                    done += count
+                    self.chunk_bytes += count
+                if self._blocks_in_a_row % _TURN_BLOCKS == 0:
+                    await trio.lowlevel.checkpoint()  # A fast sender never makes the socket wait.
+        finally:
+            self._half_read = None
+            if self._left_chunk:
+                self._left_chunk.unpark_all()
         self._filled_up = False
         if scope.cancel_called:
             del place  # The view would keep its room for as long as the sender takes.

@@ -15,13 +15,13 @@ from ..mesh.peer import Peer
 from ..net.link import LinkLostError, OnProgress
 from ..store.draft import Draft
 from ..transfer.arrivals import Arrival
-from ..transfer.chains import GETS
-from ..transfer.chunk_sink import BadBlockError, Ending, Span
+from ..transfer.chunk_sink import BadBlockError, Ending
+from ..transfer.ranges import BlockRange
 from ..transfer.receiver import Receiver, StalledError
 from ..transfer.traffic import TrafficTable
 from ..wire.messages import ErrorReport
 from ..wire.objects import public_id
-from ..wire.peer_messages import Missing, Redirect, SendFailed
+from ..wire.peer_messages import Missing, SendFailed
 from .detours import Detours
 from .holds import Holds
 from .registry import Record, RecordPins, Registry, without
@@ -135,7 +135,6 @@ class Fetcher:
         kept: bool = False,
         urgent: bool = False,
         durable: bool = False,
-        chain: int | None = GETS,
         progress: OnProgress | None = None,
     ) -> Fetch:
         """Begin to bring whichever of these are not here. The options are those of an ``Arrival``."""
@@ -154,7 +153,7 @@ class Fetcher:
                 continue
             arrival = self.arrivals.get(descriptor.id)
             if arrival is None:
-                arrival = Arrival(descriptor, kept, urgent, durable, chain, waiters)
+                arrival = Arrival(descriptor, kept, urgent, durable, waiters)
                 self.arrivals[descriptor.id] = arrival
                 new.append(arrival)
             else:
@@ -172,14 +171,13 @@ class Fetcher:
 
     async def read(self, record: Record, start: int, end: int, *, may_detour: bool = True) -> memoryview:
         """Whole blocks of a large object, without making a copy of it here."""
-        span = Span(start, end)
+        span = BlockRange(record.descriptor.size, start, end)
         with Fetch([record], self._registry.pin([record]), None, self._end) as fetch:
             arrival = Arrival(
                 record.descriptor,
                 kept=False,
                 urgent=True,
                 durable=False,
-                chain=None,
                 waiters=(fetch,),
                 target=span,
             )
@@ -216,6 +214,9 @@ class Fetcher:
         return not arrival.ended and (
             self._choose(arrival) is not None or self.detours.has_alternative(arrival)
         )
+
+    def usable_holders(self, arrival: Arrival) -> list[Peer]:
+        return [] if arrival.ended else [peer for peer in self._candidates(arrival) if peer.usable]
 
     def on_peer_changed(self, peer: Peer) -> None:
         stranded = self._stranded
@@ -383,7 +384,7 @@ def _note_break(arrival: Arrival, source: Peer, why: Ending) -> None:
     elif isinstance(why, CorruptObjectError):
         arrival.damaged = True
         _rule_out(arrival, source)
-    elif isinstance(why, LinkLostError | BadBlockError | Redirect | Missing | SendFailed):
+    elif isinstance(why, LinkLostError | BadBlockError | Missing | SendFailed):
         arrival.breaks += 1
         if arrival.breaks > _BREAKS:
             if isinstance(why, BadBlockError):

@@ -70,9 +70,7 @@ class Keeper:
         if message.durable:
             new_here = [record for record in records if not self._registry.keeps(record.descriptor.id)]
         durable = message.durable or any(record.names for record in records)
-        fetch = self._fetcher.start(
-            records, kept=True, durable=durable, chain=message.chain, progress=progress
-        )
+        fetch = self._fetcher.start(records, kept=True, durable=durable, progress=progress)
         return self._finish(fetch, message, sender.link, new_here)
 
     def _note_purpose(self, record: Record, stand_in: bool) -> None:
@@ -141,7 +139,7 @@ class Keeper:
     async def restore(self, records: Sequence[Record]) -> bool:
         """Fetch copies that this node should have, and no longer has whole."""
         try:
-            with self._fetcher.start(records, kept=True, durable=records[0].names > 0, chain=None) as fetch:
+            with self._fetcher.start(records, kept=True, durable=records[0].names > 0) as fetch:
                 await fetch.wait()
                 named = [record for record in records if record.names]
                 await self._saver.save(record.descriptor.id for record in named)

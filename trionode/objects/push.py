@@ -1,6 +1,6 @@
 """The sending end of a push: offers objects to other nodes, which then pull them from a holder.
 
-The targets of one push share a chain number, so the holder sends one copy and they relay it.
+Targets that pull together form a swarm, so the holder sends one copy and they pass its blocks on.
 """
 
 import itertools
@@ -66,10 +66,7 @@ class Pusher:
         With ``durable``, the objects are named or about to be, so a target with a data directory saves them.
         With ``stand_in``, no user asked for these copies, so a target may drop them once they are surplus.
         """
-        chain = None
-        if len(targets) > 1:
-            chain = (self._cluster.me.member.incarnation + next(self._numbers)) % 2**63
-        offer = Keep(objects=[], holds={}, chain=chain, durable=durable, progress=0, stand_in=stand_in)
+        offer = Keep(objects=[], holds={}, durable=durable, progress=0, stand_in=stand_in)
         failures: dict[str, ErrorReport] = {}
 
         async def push_to(name: str) -> None:
@@ -153,7 +150,7 @@ class Pusher:
 
     async def keep_here(self, record: Record) -> None:
         """Make this node a keeper of an object that is about to be named."""
-        offer = Keep(objects=[self._registry.locate(record)], holds={}, chain=None, durable=True, progress=0)
+        offer = Keep(objects=[self._registry.locate(record)], holds={}, durable=True, progress=0)
         await self._keeper.keep(self._cluster.me, offer, None)
 
     def candidates(self, record: Record) -> list[Member]:

@@ -186,6 +186,11 @@ def block_count(size: int) -> int:
     return (size + limits.BLOCK_BYTES - 1) // limits.BLOCK_BYTES
 
 
+def block_bytes(size: int, index: int) -> int:
+    """The length of one block of an object of ``size`` bytes."""
+    return min(limits.BLOCK_BYTES, size - index * limits.BLOCK_BYTES)
+
+
 def block_sums(data: memoryview) -> list[int]:
     step = limits.BLOCK_BYTES
     return [xxh3_64_intdigest(data[start : start + step]) for start in range(0, len(data), step)]

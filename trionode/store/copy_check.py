@@ -40,7 +40,7 @@ class CopyCheck:
 
     def check_draft(self, draft: Draft, offset: int) -> None:
         """The same for an object that is relayed while it arrives. Its transfer starts again."""
-        if not _is_sound(draft.copy, offset):
+        if offset // limits.BLOCK_BYTES in draft.readable and not _is_sound(draft.copy, offset):
             _warn(draft.copy, "fetching it again")
             draft.close(CorruptObjectError("its memory was changed while it arrived"))
 

@@ -30,7 +30,7 @@ class CopyTable:
         self.arena = Arena(budget_bytes, shared=shared)
         self.copies = IdTable[Copy]()
         # The transfers that a restart cut short, each with how many of its bytes are in its file.
-        self.unfinished: dict[bytes, tuple[Copy, int]] = {}
+        self.unfinished: dict[bytes, tuple[Copy, list[int]]] = {}
         self.eviction = Eviction(is_needed)
         self.spills = 0  # How many copies have left memory for the disk.
         self.evictions = 0  # How many cached copies were dropped for their room.
@@ -95,7 +95,7 @@ class CopyTable:
         self.eviction.update(copy)
         self.eviction.discard_on_disk(copy)
         if copy.committed or copy.in_disk_budget:  # Its row, written or queued, says that it is cached.
-            self.disk_writer.record(copy, copy.descriptor.size)
+            self.disk_writer.record(copy)
             self.disk_writer.nudge()
 
     # Copies that go.

@@ -1,6 +1,7 @@
 """Room for a large object whose bytes are still arriving."""
 
-from collections.abc import Callable, Iterator
+from array import array
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -10,7 +11,7 @@ from .. import limits
 from ..concurrency import Spawner
 from ..errors import ClosedError, ProtocolError, TrionodeError
 from ..values import Payload
-from .copy import Copy, FileLease, RunThread, block_count, fill
+from .copy import Copy, FileLease, RunThread, block_bytes, block_count, fill
 from .disk.file_writer import FileWriter
 from .disk.writer import DiskWriter
 from .filling import fill_memory
@@ -21,6 +22,9 @@ _WARM_BLOCKS = 16  # Pages are made this far at a time, ahead of the receiver.
 _WARMERS = 2  # Under a hypervisor, one thread makes pages more slowly than a link fills them.
 _WRITE_BLOCKS = 8  # At most this many are written in one trip to a thread.
 _SYNC_INTERVAL_S = 0.25  # An unfinished file is synced this often, so a restart loses about this much work.
+
+# Called after every change to a draft, with the blocks that have just become readable.
+Watcher = Callable[[Sequence[int]], None]
 
 
 @dataclass(frozen=True)
@@ -48,38 +52,45 @@ class Draft:
     through ``start``, ``place`` and ``accept``. Then ``Store.seal`` makes it a copy. Otherwise ``discard``
     gives up its room, as does leaving a ``with`` block before it is sealed.
 
-    A link's blocks arrive in order, and ``readable <= mark <= limit <= size`` holds meanwhile. ``start``
-    runs tasks that make pages ahead of the link, and write the file behind it.
+    Blocks from links arrive in any order. ``start`` runs tasks that make pages ahead of them, and write the
+    file behind them.
     """
 
-    def __init__(self, copy: Copy, tools: DraftTools, done: int = 0) -> None:
-        """``done`` is how many bytes an earlier run left in the copy's file."""
+    def __init__(self, copy: Copy, tools: DraftTools, in_file: Sequence[int] = ()) -> None:
+        """``in_file`` has the blocks that an earlier run left in the copy's file."""
         self.copy = copy
         self.size = copy.descriptor.size
-        self.mark = done  # The bytes before this have arrived, and are verified.
-        self.limit = done  # There is a place for the bytes before this, so the sender may send them.
-        self.watchers: list[Callable[[], None]] = []  # Each is called after every change.
+        self.missing = bytearray([1]) * block_count(
+            self.size
+        )  # For each block, 0 once it is here and verified.
+        self.missing_count = len(self.missing)
+        self.done_bytes = 0
+        self.readable = dict.fromkeys(in_file)  # The blocks that can be relayed, in the order that they came.
+        self.watchers: list[Watcher] = []
         # A link may still be receiving into a slice of this when the draft closes, so nobody closes its lease.
         self.memory = None if copy.extent is None else copy.extent.view()
         self._tools = tools
-        self._written = done  # The bytes before this are in the file.
-        self._unwritten: list[memoryview] = []  # The blocks that have arrived, and wait for the file.
+        self._written = list(in_file)
+        self._unwritten: dict[int, memoryview] = {}  # The blocks that have arrived, and wait for the file.
+        self._warm_blocks = len(self.missing)  # This many, from the start, have their pages.
         self._window_blocks = 0  # How much of the shared window this draft has taken.
         self._cause: _Cause | None = None
         self._closed = False
         self._changed = trio.lowlevel.ParkingLot()
         self._background = trio.CancelScope()
+        for index in in_file:
+            self._count(index)
 
     @property
-    def readable(self) -> int:
-        """The bytes before this can be relayed."""
-        return self._written if self.copy.extent is None else self.mark
+    def room(self) -> int:
+        """How many blocks may be on their way now."""
+        if self.copy.extent is None:
+            return 1 + self._window_blocks - len(self._unwritten)  # The first is so that every draft moves.
+        return max(0, self._warm_blocks - (len(self.missing) - self.missing_count))
 
     @property
     def complete(self) -> bool:
-        if self.copy.file is None:
-            return self.mark == self.size
-        return self._written == self.size
+        return self.missing_count == 0 and not self._unwritten
 
     @property
     def error(self) -> TrionodeError | None:
@@ -119,10 +130,12 @@ class Draft:
         if not self._closed:
             self.discard()
 
-    def _announce(self) -> None:
+    def _announce(self, readable: Sequence[int] = ()) -> None:
+        for index in readable:
+            self.readable[index] = None
         self._changed.unpark_all()
         for watcher in tuple(self.watchers):
-            watcher()
+            watcher(readable)
 
     # Bytes from this machine.
 
@@ -157,95 +170,113 @@ class Draft:
 
     def filled(self, sums: list[int]) -> None:
         """All the bytes were written in place, and these are their blocks' checksums."""
-        if self.mark or len(sums) != block_count(self.size) or min(sums) < 0:
+        if self.done_bytes or len(sums) != block_count(self.size) or min(sums) < 0:
             raise ProtocolError("the checksums do not cover the object")
         assert self.copy.sums is not None
         self.copy.sums.extend(sums)
-        self.mark = self.size
-        self._written = self.size
+        self.missing_count = 0
+        self.done_bytes = self.size
 
     # Bytes from a link.
 
     def start(self, nursery: Spawner, *, resumable: bool) -> None:
         """Get ready to receive. If ``resumable``, a restart keeps what has reached the file."""
+        if not self.copy.sums:
+            self.copy.sums = array("Q", [0]) * len(self.missing)
         if self.copy.extent is None:
-            self._extend_limit()
-        elif not self.copy.extent.cold:
-            self.limit = self.size
-        if self.limit < self.size or self.copy.file is not None:
+            self._take_window()
+        elif self.copy.extent.cold:
+            self._warm_blocks = 0
+        if self._warm_blocks == 0 or self.copy.file is not None:
             nursery.start_soon(self._run_background, resumable)
 
-    def place(self, offset: int, length: int) -> memoryview:
-        """Where to receive the next block. Raises ``ProtocolError`` if this is not the next block."""
-        end = offset + length
-        if offset != self.mark or end != min(offset + limits.BLOCK_BYTES, self.size) or end > self.limit:
-            raise ProtocolError(f"a chunk of {length} bytes at {offset} is not the one expected")
-        if self.memory is None:
+    def place(self, index: int, *, aside: bool = False) -> memoryview:
+        """Where to receive a block. A place ``aside`` is for one that another link is receiving too."""
+        length = block_bytes(self.size, index)
+        if self.memory is None or aside:
             return self._tools.staging.take(length)
-        return self.memory[offset:end]
+        start = index * limits.BLOCK_BYTES
+        return self.memory[start : start + length]
 
-    def accept(self, data: memoryview, checksum: int) -> None:
-        """The block that was placed last has arrived, and matches ``checksum``."""
-        assert self.copy.sums is not None
-        self.copy.sums.append(checksum)
-        self.mark += len(data)
+    def accept(self, index: int, data: memoryview, checksum: int, *, aside: bool = False) -> None:
+        """A missing block has arrived where it was placed, and matches ``checksum``."""
+        assert self.copy.sums is not None and self.missing[index]
+        if aside and self.memory is not None:
+            place = self.place(index)
+            place[:] = data
+            data = place
+        self.copy.sums[index] = checksum
+        self._count(index)
         if self.copy.file is not None:
-            self._unwritten.append(data)
-        self._announce()
+            self._unwritten[index] = data
+        self._announce(() if self.memory is None else (index,))
+
+    def _count(self, index: int) -> None:
+        self.missing[index] = 0
+        self.missing_count -= 1
+        self.done_bytes += block_bytes(self.size, index)
 
     async def _run_background(self, resumable: bool) -> None:
         with self._background:
             async with trio.open_nursery() as nursery:
-                if self.copy.extent is not None and self.limit < self.size:
-                    starts = iter(range(self.limit, self.size, _WARM_BLOCKS * limits.BLOCK_BYTES))
+                if self._warm_blocks == 0:
+                    starts = range(0, len(self.missing), _WARM_BLOCKS)
+                    unclaimed = iter(starts)
                     warmed: set[int] = set()
-                    for _ in range(_WARMERS):
-                        nursery.start_soon(self._warm, starts, warmed)
+                    for _ in range(min(_WARMERS, len(starts))):
+                        nursery.start_soon(self._warm, unclaimed, warmed)
                 if self.copy.file is not None:
                     nursery.start_soon(self._write_file)
                     if resumable:
                         nursery.start_soon(self._record_progress)
 
     async def _warm(self, starts: Iterator[int], warmed: set[int]) -> None:
-        """Make pages, and move ``limit`` past them. Several of these share ``starts``, and finish in any order."""
-        step = _WARM_BLOCKS * limits.BLOCK_BYTES
+        """Make pages, and count them as room. Several of these share ``starts``, and finish in any order."""
         for start in starts:
             if self.copy.extent is None:
                 return
+            offset = start * limits.BLOCK_BYTES
             with self.copy.extent.lease() as memory:
-                await self._tools.run_thread(memory.warm, start, start + step)
+                await self._tools.run_thread(memory.warm, offset, offset + _WARM_BLOCKS * limits.BLOCK_BYTES)
             warmed.add(start)
-            while self.limit in warmed:
-                self.limit = min(self.size, self.limit + step)
+            while self._warm_blocks in warmed:
+                self._warm_blocks = min(len(self.missing), self._warm_blocks + _WARM_BLOCKS)
             self._announce()
 
     async def _write_file(self) -> None:
         try:
-            while self._written < self.size and self.copy.file is not None:
+            while not self.complete and self.copy.file is not None:
                 with FileLease(self.copy.file) as file:
                     await self.wait_until(lambda: bool(self._unwritten))
-                    await self._write_some(file)
-                self._announce()
+                    written = await self._write_some(file)
+                self._announce(written if self.copy.extent is None and not self._closed else ())
         except TrionodeError as error:
             if not self._closed:
                 self.close(error)
 
-    async def _write_some(self, file: FileLease) -> None:
-        blocks = self._unwritten[:_WRITE_BLOCKS]
-        del self._unwritten[:_WRITE_BLOCKS]
-        await self._tools.file_writer.write(file, self._written, blocks)
-        self._written += sum(map(len, blocks))
+    async def _write_some(self, file: FileLease) -> range:
+        """Write the block that has waited longest, with those that follow it in the file."""
+        first = end = next(iter(self._unwritten))
+        while end in self._unwritten and end - first < _WRITE_BLOCKS:
+            end += 1
+        indexes = range(first, end)
+        blocks = [self._unwritten[index] for index in indexes]
+        if first and not self._written:
+            await self._tools.file_writer.write(file, 0, [])  # Only a write at its start makes a file.
+        await self._tools.file_writer.write(file, first * limits.BLOCK_BYTES, blocks)
+        self._written += indexes
+        for index in indexes:
+            self._unwritten.pop(index, None)
         if self.copy.extent is None and not self._closed:
             self._release_window(min(len(blocks), self._window_blocks))
-            self._extend_limit()
+            self._take_window()
+        return indexes
 
-    def _extend_limit(self) -> None:
-        """Allow one block past the disk, so that every draft moves, and as many more as the window has."""
-        self.limit = max(self.limit, min(self.size, self._written + limits.BLOCK_BYTES))
-        while self.limit < self.size and self._tools.window.value > 0:
+    def _take_window(self) -> None:
+        """Take as much of the shared window as is free, and as there are blocks left for."""
+        while self.room < self.missing_count and self._tools.window.value > 0:
             self._tools.window.acquire_nowait()
             self._window_blocks += 1
-            self.limit = min(self.size, self.limit + limits.BLOCK_BYTES)
 
     def _release_window(self, blocks: int) -> None:
         self._window_blocks -= blocks
@@ -253,15 +284,15 @@ class Draft:
             self._tools.window.release()
 
     async def _record_progress(self) -> None:
-        """Now and then, sync the file and record how far it has got, so that a restart can resume there."""
-        recorded = self._written
+        """Now and then, sync the file and record which blocks it has, so that a restart can keep them."""
+        recorded = len(self._written)
         while True:
             await trio.sleep(_SYNC_INTERVAL_S)
             if self.copy.file is None:
                 return
-            done = self._written
-            if not recorded < done < self.size:
+            if not recorded < len(self._written) < len(self.missing):
                 continue
+            safe = tuple(self._written)
             try:
                 with FileLease(self.copy.file) as file:
                     await self._tools.file_writer.sync(file)
@@ -270,6 +301,6 @@ class Draft:
                 return
             # A draft that was sealed or given up during the sync must not get a row for a part of it.
             await trio.lowlevel.checkpoint_if_cancelled()
-            self._tools.disk_writer.record(self.copy, done)
+            self._tools.disk_writer.record(self.copy, safe)
             self._tools.disk_writer.nudge()
-            recorded = done
+            recorded = len(safe)

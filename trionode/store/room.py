@@ -163,7 +163,7 @@ class RoomMaker:
             if not self._table.has(copy):
                 continue
             if copy.small and not copy.in_disk_budget:
-                self._disk_writer.record(copy, copy.descriptor.size)
+                self._disk_writer.record(copy)
                 self._eviction.update(copy)
             self._eviction.add_on_disk(copy)
 

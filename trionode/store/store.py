@@ -57,11 +57,11 @@ class Store(CopyTable):
     async def load(self, disk_budget_bytes: int | None) -> list[NameState]:
         """Take over an earlier run's copies, and return its names. Call this first."""
         earlier = await load_earlier_run(self.disk_writer, self.run_thread, disk_budget_bytes)
-        for copy, done in earlier.copies:
-            if done == copy.descriptor.size:
+        for copy, safe in earlier.copies:
+            if safe is None:
                 self.insert(copy)
             else:
-                self.unfinished[copy.descriptor.id] = copy, done
+                self.unfinished[copy.descriptor.id] = copy, safe
         return earlier.names
 
     async def tidy(self, idle_s: float) -> None:
@@ -106,10 +106,10 @@ class Store(CopyTable):
         short, the draft goes on from there.
         """
         if descriptor.id in self.unfinished:
-            copy, done = self.unfinished.pop(descriptor.id)
+            copy, safe = self.unfinished.pop(descriptor.id)
             if kept:
                 copy.kept = True
-            return Draft(copy, self._draft_tools, done)
+            return Draft(copy, self._draft_tools, safe)
         copy = Copy(descriptor, kept, sums=array("Q"))
         memory = await self._allocate_or_clear_disk(descriptor.size)
         if memory is None:
@@ -182,4 +182,4 @@ class Store(CopyTable):
                 continue
             if copy.file is None:  # Another task's sync of it failed.
                 raise StoreFullError("the store could not sync an object to its disk: check the disk")
-            self.disk_writer.record(copy, copy.descriptor.size)
+            self.disk_writer.record(copy)

@@ -1,7 +1,7 @@
 """An object that this node has asked for, the queue that it waits in, and what the receiver reports of it."""
 
-import enum
 from collections import deque
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import trio
@@ -12,8 +12,11 @@ from ..mesh.peer import Peer
 from ..store.draft import Draft
 from ..wire.messages import ErrorReport
 from ..wire.objects import Descriptor
-from .chunk_sink import Ending, Span
-from .pulls import OpenPull
+from .chunk_sink import Ending
+from .download import BlockDownload, Part
+from .pulls import SmallPull
+from .ranges import BlockRange
+from .scheduler import Precedence
 
 _BATCHED_OBJECT_BYTES = 256  # The least that an object counts for in a window, however short it is.
 
@@ -25,14 +28,16 @@ class Arrival(Struct, eq=False, gc=False):
     kept: bool  # False if the copy will only be cached.
     urgent: bool  # A get waits for it.
     durable: bool  # It will be saved to the data directory.
-    chain: int | None  # See ``chains.py``. With None, the holder must send it itself.
     waiters: tuple[Any, ...] = ()  # The fetcher's ``Fetch`` objects.
-    target: Draft | Span | None = None  # It outlives a broken pull, so that the next one resumes.
+    target: Draft | BlockRange | None = None  # It outlives a broken download, so that the next one resumes.
     ended: bool = False
 
-    # The receiver's. At most one of ``lane`` and ``pull`` is set.
+    # The receiver's. At most one of the first three is set.
     lane: "Lane | None" = None
-    pull: OpenPull | None = None
+    pull: SmallPull | None = None
+    download: tuple[BlockDownload, Part] | None = None
+    turn: "Turn | None" = None
+    one_source: bool = False  # Its blocks did not add up to the object, and we cannot tell whose were wrong.
     scope: trio.CancelScope | None = None  # Of the task that receives a large object.
 
     # The fetcher's.
@@ -45,20 +50,47 @@ class Arrival(Struct, eq=False, gc=False):
     breaks: int = 0  # Links lost and blocks damaged since it last advanced.
 
 
-class Priority(enum.IntEnum):
-    """Each has its own lane to a holder, so a small get waits for nothing, and a large one for no push."""
-
-    PUSH = enum.auto()
-    LARGE_GET = enum.auto()
-    SMALL_GET = enum.auto()
+Priority = tuple[Precedence, bool]
 
 
 def priority_of(arrival: Arrival) -> Priority:
-    if not arrival.urgent:
-        return Priority.PUSH
-    if arrival.descriptor.size < limits.SMALL_BYTES:
-        return Priority.SMALL_GET
-    return Priority.LARGE_GET
+    """Each has its own lane to a holder. So a small get waits for nothing, and a large one for no push."""
+    size = arrival.descriptor.size
+    return Precedence.of(size, arrival.urgent), arrival.urgent and size < limits.SMALL_BYTES
+
+
+class Turn:
+    """A place in the order in which a lane's objects finish. Their blocks may come from anywhere, in any order."""
+
+    def __init__(self, turns: deque["Turn"]) -> None:
+        self._turns = turns
+        self._ended = False
+        self._on_up: Callable[[], None] | None = None
+        turns.append(self)
+
+    @property
+    def is_up(self) -> bool:
+        return self._ended or self._turns[0] is self
+
+    async def wait(self) -> None:
+        if not self.is_up:
+            up = trio.Event()
+            self._on_up = up.set
+            await up.wait()
+
+    def end(self) -> None:
+        """Also for one that gives up its place, and need wait no longer."""
+        self._ended = True
+        self._wake()
+        turns = self._turns
+        while turns and turns[0]._ended:
+            turns.popleft()
+        if turns:
+            turns[0]._wake()
+
+    def _wake(self) -> None:
+        if self._on_up is not None:
+            self._on_up()
 
 
 class Lane:
@@ -67,12 +99,26 @@ class Lane:
     An arrival that was cancelled or moved stays in ``queue``, and is known by its ``lane`` being another.
     """
 
-    def __init__(self, peer: Peer) -> None:
+    def __init__(self, peer: Peer, *, is_urgent: bool, has_window: bool) -> None:
         self.peer = peer
+        self.is_urgent = is_urgent
+        self.has_window = has_window  # False for objects that have their room already.
+        self.turns: deque[Turn] = deque()
         self.queue: deque[Arrival] = deque()
         self.small_bytes = 0
-        self.large_bytes = 0
+        self.large_bytes = 0  # Those that have room, and have yet to arrive.
         self.reserving = False  # The latest to leave is waiting for room, and none may overtake it.
+
+    @property
+    def takes_large(self) -> bool:
+        """Large objects start half a window at a time."""
+        return not self.has_window or 2 * self.large_bytes <= limits.WINDOW_BYTES
+
+    def head(self) -> Arrival | None:
+        queue = self.queue
+        while queue and queue[0].lane is not self:
+            queue.popleft()
+        return queue[0] if queue else None
 
     def take_all(self) -> list[Arrival]:
         arrivals = []
@@ -105,11 +151,13 @@ class Batch:
         self.arrivals = arrivals
         self.size = batch_size
         self._weight = max(batch_size, _BATCHED_OBJECT_BYTES * len(arrivals))
+        self.turn = Turn(lane.turns)
         lane.small_bytes += self._weight
 
     def close(self) -> None:
         self.lane.small_bytes -= self._weight
         self._weight = 0
+        self.turn.end()
 
 
 class Observer(Protocol):
@@ -127,3 +175,6 @@ class Observer(Protocol):
 
     def has_alternative(self, arrival: Arrival) -> bool:
         """Whether some holder could send it now."""
+
+    def usable_holders(self, arrival: Arrival) -> list[Peer]:
+        """Those that could send this object now."""

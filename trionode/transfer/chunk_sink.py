@@ -1,4 +1,4 @@
-"""Where arriving chunks land, whether they are a peer's, a client's upload or a host's download."""
+"""Where arriving chunks land, if they come in order: a batch of small objects, an upload or a client's get."""
 
 from collections.abc import Callable
 from typing import Any, Protocol, Self
@@ -11,9 +11,9 @@ from ..net.link import Link
 from ..store.draft import Draft
 from ..store.memory.mapping import scratch
 from ..wire.messages import ErrorReport
-from ..wire.peer_messages import Missing, Redirect, SendFailed
+from ..wire.peer_messages import Missing, SendFailed
 
-Ending = Missing | Redirect | SendFailed | TrionodeError | ErrorReport | None
+Ending = Missing | SendFailed | TrionodeError | ErrorReport | None
 """Why no more chunks will come.
 
 A message is the sender's refusal. An error says what happened on the way, and is never raised. An
@@ -26,7 +26,7 @@ class BadBlockError(TrionodeError):
 
 
 class Target(Protocol):
-    """Room for the bytes of an object up to ``size``: a ``Draft`` in the store, or a ``Span`` outside it."""
+    """Room for the bytes of an object up to ``size``, which arrive in order."""
 
     size: int
     mark: int  # The bytes before this have arrived and are verified.
@@ -65,6 +65,35 @@ class Span:
 
     def accept(self, data: memoryview, checksum: int) -> None:
         self.mark += len(data)
+
+
+class InOrder:
+    """A draft, for a sender that starts at its beginning and goes no further than ``limit_of`` allows."""
+
+    def __init__(self, draft: Draft) -> None:
+        self.size = draft.size
+        self.mark = 0
+        self._draft = draft
+
+    def place(self, offset: int, length: int) -> memoryview:
+        end = offset + length
+        if (
+            offset != self.mark
+            or end != min(offset + limits.BLOCK_BYTES, self.size)
+            or end > limit_of(self._draft)
+        ):
+            raise ProtocolError(f"a chunk of {length} bytes at {offset} is not the one expected")
+        return self._draft.place(offset // limits.BLOCK_BYTES)
+
+    def accept(self, data: memoryview, checksum: int) -> None:
+        index = self.mark // limits.BLOCK_BYTES
+        self.mark += len(data)
+        self._draft.accept(index, data, checksum)
+
+
+def limit_of(draft: Draft) -> int:
+    """For a draft that fills in order: there is a place for the bytes before this."""
+    return min(draft.size, draft.done_bytes + draft.room * limits.BLOCK_BYTES)
 
 
 class ChunkSink:

@@ -8,7 +8,7 @@ import trio
 from ..net.frame_writer import Chunk
 from ..net.link import Link
 from ..wire.messages import ErrorReport
-from .scheduler import Outlet, Scheduler, SendState
+from .scheduler import Outlet, Precedence, Scheduler, SendState
 
 TURN_BLOCKS = 4
 """A client's transfer queues this many blocks at a time, so that a short one is not held up by a long one."""
@@ -18,7 +18,7 @@ class ReadySend:
     """A few chunks whose bytes are at hand, and a task that waits until the scheduler has taken them."""
 
     def __init__(self, chunks: Iterable[Chunk], on_taken: Callable[[int], None] | None) -> None:
-        self.urgent = True  # A caller waits for everything on a client's link.
+        self.precedence = Precedence.SHORT_GET  # A caller waits for everything on a client's link.
         self.ended = trio.Event()
         self.failure: ErrorReport | None = None
         self._chunks = deque(chunks)

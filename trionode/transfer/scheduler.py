@@ -12,25 +12,46 @@ from typing import Protocol
 
 import trio
 
+from .. import limits
 from ..net.bugs import report_bug
 from ..net.frame_writer import Chunk
 from ..wire.messages import ErrorReport
+
+_SHORT_BLOCKS = 4
+_LONG_BLOCKS = 64
 
 
 class SendState(enum.Enum):
     READY = enum.auto()
     # Waits for a disk, here or at the receiver. That ends by itself, so the send keeps its place.
     WAITING = enum.auto()
-    # Waits for bytes from another node. It leaves the queue meanwhile: two relays that each waited behind the
-    # other would deadlock.
+    # Waits for bytes from another node, or to be asked for some. It leaves the queue meanwhile: two relays that
+    # each waited behind the other would deadlock.
     STARVED = enum.auto()
     ENDED = enum.auto()
 
 
-class Send(Protocol):
-    """What one request is owed: a range of a large object, or a batch of small ones. No method waits."""
+class Precedence(enum.IntEnum):
+    """Each has a FIFO of its own, and goes ahead of those after it. So no get waits for a far longer one."""
 
-    urgent: bool  # A get waits for it.
+    SHORT_GET = 0
+    GET = 1
+    LONG_GET = 2
+    PUSH = 3
+
+    @classmethod
+    def of(cls, size: int, urgent: bool) -> "Precedence":
+        if not urgent:
+            return cls.PUSH
+        if size <= _SHORT_BLOCKS * limits.BLOCK_BYTES:
+            return cls.SHORT_GET
+        return cls.GET if size <= _LONG_BLOCKS * limits.BLOCK_BYTES else cls.LONG_GET
+
+
+class Send(Protocol):
+    """What one request is owed: blocks of large objects, or a batch of small ones. No method waits."""
+
+    precedence: Precedence
 
     def poll(self) -> SendState:
         """Called at the head of its FIFO, so it may begin to read ahead."""
@@ -52,24 +73,23 @@ class Channel(Protocol):
 
 
 class Outlet:
-    """The sends that are queued for one link: a FIFO for gets, which goes first, and one for all else."""
+    """The sends that are queued for one link: a FIFO for each precedence."""
 
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
-        self.urgent: deque[Send] = deque()
-        self.normal: deque[Send] = deque()
+        self.fifos: list[deque[Send]] = [deque() for _ in Precedence]
         self.aside: dict[Send, None] = {}  # The starved ones.
         self.in_rotation = False
 
     def fifo(self, send: Send) -> deque[Send]:
-        return self.urgent if send.urgent else self.normal
+        return self.fifos[send.precedence]
 
     def next_ready(self) -> Send | None:
         """The send whose chunk should go next. It stays at the head of its FIFO."""
-        for fifo in self.urgent, self.normal:
+        for fifo in self.fifos:
             while fifo:
                 send = fifo[0]
-                if self.fifo(send) is not fifo:  # It was hurried, and is in the other one as well.
+                if self.fifo(send) is not fifo:  # It was hurried, and is in another one as well.
                     fifo.popleft()
                     continue
                 try:
@@ -95,7 +115,7 @@ class Scheduler:
     """Owns the rotation. A node has one for all its links, and a client has one for its uploads.
 
     No link gets more than a chunk ahead of another that is ready. On one link, sends finish in the order asked,
-    except that gets overtake the rest. Every method but ``run`` is synchronous, and does no I/O.
+    except that gets overtake pushes and far longer gets. Every method but ``run`` is synchronous, and does no I/O.
     """
 
     def __init__(self) -> None:
@@ -108,9 +128,9 @@ class Scheduler:
         outlet.fifo(send).append(send)
         self.wake(outlet)
 
-    def hurry(self, outlet: Outlet, send: Send) -> None:
-        if not send.urgent:
-            send.urgent = True
+    def hurry(self, outlet: Outlet, send: Send, precedence: Precedence) -> None:
+        if precedence < send.precedence:
+            send.precedence = precedence
             if send not in outlet.aside:
                 self.add(outlet, send)
 

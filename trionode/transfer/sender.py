@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import trio
 
 from .. import limits
+from ..concurrency import Alarm
 from ..errors import ProtocolError
 from ..mesh.peer import Peer
 from ..mesh.router import Routes
@@ -16,15 +17,30 @@ from ..store.copy_check import CopyCheck
 from ..store.draft import Draft
 from ..store.reading import Reading
 from ..store.store import Store
-from ..wire.peer_messages import Damaged, Hurry, Missing, More, Pull, PullSmall, Redirect, SendFailed, Stop
-from .chains import Chains
-from .scheduler import Scheduler
-from .sends import Destination, LargeSend, Pin, SmallSend
+from ..wire.peer_messages import (
+    Damaged,
+    Hurry,
+    Missing,
+    More,
+    Pull,
+    PullSmall,
+    SendFailed,
+    Stop,
+    Unwant,
+    Want,
+)
+from .block_send import BlockSend
+from .scheduler import Precedence, Scheduler
+from .sends import Destination, Pin, SmallSend
+from .swarms import Swarms
 from .traffic import TrafficTable
 
 # What one peer may have open at once. Its own windows keep an honest one far below both.
 _OPEN_PULLS = 65_536
 _OPEN_SMALL_WINDOWS = 16
+_NEWS_S = (
+    0.003  # What there is to tell is gathered this long, so that quick links do not mean a message a block.
+)
 
 
 class Records(Protocol):
@@ -60,6 +76,8 @@ class Sender:
             PullSmall: self._on_pull,
             Pull: self._on_pull,
             More: self._on_more,
+            Want: self._on_want,
+            Unwant: self._on_unwant,
             Hurry: self._on_hurry,
             Damaged: self._on_damaged,
             Stop: self._on_stop,
@@ -70,7 +88,9 @@ class Sender:
         self._records = records
         self._arriving = arriving
         self._traffic = traffic
-        self._chains = Chains()
+        self._swarms = Swarms()
+        self._with_news: dict[BlockSend, None] = {}
+        self._news_due = Alarm()
         self._destinations: dict[Peer, Destination] = {}
 
     def queued(self, peer: Peer) -> int:
@@ -78,10 +98,31 @@ class Sender:
         destination = self._destinations.get(peer)
         if destination is None:
             return 0
-        return sum(len(send.ids) for send in destination.sends.values())
+        sends = destination.sends.values()
+        return sum(len(send.ids) for send in sends if not (isinstance(send, BlockSend) and send.is_follower))
 
     def tick(self) -> None:
-        self._chains.expire(trio.current_time())
+        self._swarms.tick()
+        for destination in self._destinations.values():
+            _tell_of_dealt_orders(destination)
+
+    async def run(self) -> None:
+        """Tell receivers of new blocks, new neighbours, and orders that are at their end."""
+        while True:
+            await self._news_due.wait()
+            self._news_due.reset()
+            self._swarms.tell_news()
+            sends = self._with_news
+            self._with_news = {}
+            for send in sends:
+                send.tell_news()
+                if send.order.owes_word:
+                    _tell_of_dealt_orders(send.destination)
+            await trio.sleep(_NEWS_S)
+
+    def _on_news(self, send: BlockSend) -> None:
+        self._with_news[send] = None
+        self._news_due.ring()
 
     def on_linked(self, peer: Peer) -> None:
         assert peer.link is not None
@@ -107,27 +148,47 @@ class Sender:
         except ProtocolError:
             raise
         except Exception as error:
-            ids = pull.ids if isinstance(pull, PullSmall) else [pull.id]
+            ids = pull.ids if isinstance(pull, PullSmall) else [id for id, _ in pull.objects]
             destination.link.send(SendFailed(pull.token, ids, report_bug(error, "the sending of an object")))
 
     def _send_large(self, destination: Destination, pull: Pull) -> None:
-        source: Copy | Draft | None = self._store.copies.get(pull.id)
-        # A replacement is not relayed: two holders that both lost their copies would wait for each other.
-        if source is None and not self._records.was_damaged(pull.id):
-            source = self._arriving(pull.id)
-        if source is None:
-            destination.link.send(self._missing(pull.token, [pull.id]))
+        if not 0 < len(pull.objects) <= limits.PAGE_ITEMS:
+            raise ProtocolError("a pull is for no object, or for too many")
+        ids = [id for id, _ in pull.objects]
+        sources = [self._source(id, size) for id, size in pull.objects]
+        absent = [id for id, source in zip(ids, sources, strict=True) if source is None]
+        # A follower takes what there is, but its sizes are believed only beside one that was checked.
+        unchecked_bytes = sum(
+            size for (_, size), source in zip(pull.objects, sources, strict=True) if not source
+        )
+        if absent and (pull.order or absent == ids or unchecked_bytes > limits.WINDOW_BYTES):
+            destination.link.send(self._missing(pull.token, absent))
             return
-        _check_range(pull, source.copy if isinstance(source, Draft) else source)
-        if isinstance(source, Copy):
-            if pull.chain is not None and source.descriptor.size >= limits.RELAY_BYTES:
-                relays = self._chains.join(pull.id, pull.chain, destination.name, trio.current_time())
-                if relays:
-                    destination.link.send(Redirect(pull.token, relays))
-                    return
-            self._store.touch(source)
-        pin = self._records.pin(self._records.find([pull.id]))
-        destination.add(LargeSend(destination, pull, source, pin, self._reading))
+        copies = [source for source in sources if isinstance(source, Copy)]
+        for copy in copies:
+            self._store.touch(copy)
+        pin = self._records.pin(self._records.find(ids))
+        try:
+            send = BlockSend(destination, pull, sources, pin, self._reading, self._on_news)
+        except BaseException:
+            pin.release()
+            raise
+        if pull.order and pull.shares and len(copies) == len(ids):
+            self._swarms.join(send, pull)
+            if self._swarms.has_news:
+                self._news_due.ring()
+        send.start()
+        destination.add(send)
+
+    def _source(self, id: bytes, size: int) -> Copy | Draft | None:
+        source: Copy | Draft | None = self._store.copies.get(id)
+        # A replacement is not relayed: two holders that both lost their copies would wait for each other.
+        if source is None and not self._records.was_damaged(id):
+            source = self._arriving(id)
+        copy = source.copy if isinstance(source, Draft) else source
+        if copy is not None and (copy.small or copy.descriptor.size != size):
+            raise ProtocolError(f"a pull of {size} bytes does not fit an object of {copy.descriptor.size}")
+        return source
 
     def _send_small(self, destination: Destination, pull: PullSmall) -> None:
         stored = self._store.copies
@@ -162,18 +223,33 @@ class Sender:
 
     # What the receiver says of an open one.
 
+    def _block_send(self, peer: Peer, token: int) -> BlockSend | None:
+        send = self._destinations[peer].sends.get(token)
+        return send if isinstance(send, BlockSend) else None
+
     def _on_more(self, peer: Peer, message: More) -> None:
-        destination = self._destinations[peer]
-        send = destination.sends.get(message.token)
-        if isinstance(send, LargeSend):
-            send.limit = message.limit
-            self.scheduler.wake(destination.outlet)
+        send = self._block_send(peer, message.token)
+        if send is not None:
+            send.order.credit = message.credit
+            send.destination.wake(send)
+
+    def _on_want(self, peer: Peer, message: Want) -> None:
+        send = self._block_send(peer, message.token)
+        if send is not None:
+            send.order.want(message.blocks)
+            send.destination.wake(send)
+
+    def _on_unwant(self, peer: Peer, message: Unwant) -> None:
+        send = self._block_send(peer, message.token)
+        if send is not None:
+            send.order.unwant(message.blocks)
+            send.destination.wake(send)
 
     def _on_hurry(self, peer: Peer, message: Hurry) -> None:
         destination = self._destinations[peer]
         send = destination.sends.get(message.token)
         if send is not None:
-            self.scheduler.hurry(destination.outlet, send)
+            self.scheduler.hurry(destination.outlet, send, Precedence.of(send.precedence_bytes, urgent=True))
 
     def _on_damaged(self, peer: Peer, message: Damaged) -> None:
         if len(message.ids) > limits.PAGE_ITEMS:
@@ -191,14 +267,17 @@ class Sender:
 
     def _close_send(self, destination: Destination, token: int) -> None:
         send = destination.sends.get(token)
-        if isinstance(send, LargeSend):
-            self._chains.served(send.ids[0], destination.name)
+        if isinstance(send, BlockSend):
+            self._swarms.leave(send)
+            if self._swarms.has_news:
+                self._news_due.ring()
         destination.close_send(token)
 
 
-def _check_range(pull: Pull, copy: Copy) -> None:
-    size = copy.descriptor.size
-    starts_on_block = pull.offset % limits.BLOCK_BYTES == 0
-    ends_on_block = pull.end == size or pull.end % limits.BLOCK_BYTES == 0
-    if copy.small or not starts_on_block or not ends_on_block or not pull.offset < pull.end <= size:
-        raise ProtocolError(f"a pull of {pull.offset} to {pull.end} does not fit an object of {size} bytes")
+def _tell_of_dealt_orders(destination: Destination) -> None:
+    """Not while a later order has new blocks for a swarm: what the receiver then wanted would delay those."""
+    sends = [send for send in destination.sends.values() if isinstance(send, BlockSend)]
+    for send in reversed(sends):
+        if send.order.is_dealing:
+            return
+        send.tell_if_dealt()

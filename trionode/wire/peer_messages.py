@@ -70,23 +70,62 @@ class PullSmall(Message, tag="pull_small"):
     urgent: bool
 
 
+Runs = list[tuple[Count, Count]]
+"""Some blocks of a pull, as ranges: for each, its first block and the one after its last."""
+
+
 class Pull(Message, tag="pull"):
-    """Send the blocks from ``offset`` to ``end``, for now no further than ``limit``."""
+    """Opens a stream of blocks. They are numbered from 0, through all of these objects, each given with its size.
+
+    The sender sends those in ``order`` unasked, for now no more than ``credit`` of them. With no order, it says
+    which blocks it has, now and as they come, and sends those that are wanted.
+    """
 
     token: int
-    id: Id
-    offset: Size
-    end: Size
-    limit: Size
+    objects: list[tuple[Id, Size]]
+    order: Runs
+    credit: Count
     urgent: bool
-    chain: int | None  # a holder may redirect to others that asked under this number
+    shares: bool  # the receiver passes blocks on, so the sender may leave out those that it gave to others
 
 
 class More(Message, tag="more"):
-    """The receiver now has room for the bytes before ``limit``."""
+    """The receiver now has room for this many blocks of its order, counting those that it has had."""
 
     token: int
-    limit: Size
+    credit: Count
+
+
+class Has(Message, tag="has"):
+    token: int
+    blocks: Runs
+
+
+class Want(Message, tag="want"):
+    """Send these, ahead of the order and without credit."""
+
+    token: int
+    blocks: list[Count]
+
+
+class Unwant(Message, tag="unwant"):
+    """Do not send these after all."""
+
+    token: int
+    blocks: Runs
+
+
+class Neighbours(Message, tag="neighbours"):
+    """These nodes are receiving the same objects. Get from them what the order leaves out."""
+
+    token: int
+    names: list[NodeName]
+
+
+class Dealt(Message, tag="dealt"):
+    """No more of the order will come. Whatever is still missing has to be wanted."""
+
+    token: int
 
 
 class Hurry(Message, tag="hurry"):
@@ -124,13 +163,6 @@ class SendFailed(Message, tag="send_failed"):
     failure: ErrorReport
 
 
-class Redirect(Message, tag="redirect"):
-    """Pull from the first of these that answers."""
-
-    token: int
-    relays: list[NodeName]
-
-
 # Copies and holds.
 
 
@@ -139,7 +171,6 @@ class Keep(Message, tag="keep"):
 
     objects: list[Located]
     holds: dict[Id, tuple[NodeName, ...]]
-    chain: int | None
     durable: bool  # they have names or are about to, so they go to disk
     progress: int
     stand_in: bool = False  # a drain or a repair sends them, so new copies go again once they are surplus

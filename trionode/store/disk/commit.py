@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import trio
 
+from ... import limits
 from ...wire.objects import NameState
 from ..copy import Copy, block_count
 from .files import Changes, Disk
@@ -14,7 +15,7 @@ from .rows import NAME_ROWS, OBJECT_ROWS, DescriptorRow, NameRow, ObjectRow
 
 class QueuedRow(NamedTuple):
     copy: Copy
-    done: int  # How many of its bytes are safe. It is less than the size only during a transfer.
+    safe: tuple[int, ...] | None  # During a transfer, the blocks that are safely in its file. None for all.
 
 
 class Snapshot(NamedTuple):
@@ -49,7 +50,15 @@ class Commit:
 
 
 def _snapshot(queued: QueuedRow, marks: Marks) -> Snapshot:
-    copy, done = queued
+    copy, safe = queued
+    done = copy.descriptor.size
+    later: tuple[tuple[int, int], ...] = ()
+    if safe is not None:
+        assert copy.sums is not None
+        blocks = sorted(safe)
+        start_count = next((place for place, index in enumerate(blocks) if index != place), len(blocks))
+        done = start_count * limits.BLOCK_BYTES
+        later = tuple([(index, copy.sums[index]) for index in blocks[start_count:]])
     id = copy.descriptor.id
     row = ObjectRow(
         descriptor=DescriptorRow.of(copy.descriptor),
@@ -59,6 +68,7 @@ def _snapshot(queued: QueuedRow, marks: Marks) -> Snapshot:
         kept=copy.kept,
         stand_in=id in marks.stand_ins,
         awaiting_name=id in marks.awaiting_name,
+        later=later,
     )
     return Snapshot(row, None if copy.committed else copy.data)
 

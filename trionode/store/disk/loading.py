@@ -1,10 +1,12 @@
 """Takes over what an earlier run left in the data directory."""
 
 import errno
+import itertools
 import logging
 from array import array
 from dataclasses import dataclass, field
 
+from ... import limits
 from ...errors import ConfigError, CorruptObjectError
 from ...wire.objects import NameState
 from ..copy import Copy, DeadFile, RunThread, block_count
@@ -20,8 +22,8 @@ _DEFAULT_SHARE = 0.8  # The default budget is this much of the room that the nod
 @dataclass
 class EarlierRun:
     names: list[NameState] = field(default_factory=list)
-    # Each copy comes with how many of its bytes are there.
-    copies: list[tuple[Copy, int]] = field(default_factory=list)
+    # Each copy comes with the blocks that are there, or None if it is whole.
+    copies: list[tuple[Copy, list[int] | None]] = field(default_factory=list)
 
 
 async def load_earlier_run(writer: DiskWriter, run_thread: RunThread, budget_bytes: int | None) -> EarlierRun:
@@ -66,7 +68,7 @@ def _take_over(writer: DiskWriter, inventory: Inventory) -> EarlierRun:
             continue
         if row.file:
             files_without_rows.pop(row.file, None)
-        earlier.copies.append((_copy_of(row, writer), row.done))
+        earlier.copies.append((_copy_of(row, writer), _safe_blocks(row)))
 
     # A spill or a crash left these. They were never counted against this run's budget.
     writer.space.delete_later(DeadFile(number, size=0) for number in files_without_rows)
@@ -76,17 +78,35 @@ def _take_over(writer: DiskWriter, inventory: Inventory) -> EarlierRun:
 def _check_file(row: ObjectRow, file_bytes: int) -> None:
     if len(row.sums) != block_count(row.done) or min(row.sums, default=0) < 0:
         raise CorruptObjectError("its checksums do not cover its bytes")
-    # If a whole copy's file is short, its first read finds that out. But a transfer would resume after the
+    safe = _safe_blocks(row)
+    if not safe:
+        return
+    size = row.descriptor.size
+    is_in_order = all(
+        index < following for index, following in itertools.pairwise([*safe, block_count(size)])
+    )
+    if row.done % limits.BLOCK_BYTES or not is_in_order or any(checksum < 0 for _, checksum in row.later):
+        raise CorruptObjectError("the blocks of an unfinished transfer are not those of its object")
+    # If a whole copy's file is short, its first read finds that out. But a transfer would resume without the
     # missing bytes, and then be acknowledged as complete.
-    if row.done < row.descriptor.size and file_bytes < row.done:
+    if file_bytes < min(size, (safe[-1] + 1) * limits.BLOCK_BYTES):
         raise CorruptObjectError("the file of an unfinished transfer is cut short")
+
+
+def _safe_blocks(row: ObjectRow) -> list[int] | None:
+    if row.done == row.descriptor.size:
+        return None
+    return [*range(block_count(row.done)), *(index for index, _ in row.later)]
 
 
 def _copy_of(row: ObjectRow, writer: DiskWriter) -> Copy:
     descriptor = row.descriptor.load()
     copy = Copy(descriptor, row.kept, committed=row.done == descriptor.size)
     if row.file:
-        copy.sums = array("Q", row.sums)
+        copy.sums = array("Q", row.sums) + array("Q", [0]) * (block_count(descriptor.size) - len(row.sums))
+        if not copy.committed:
+            for index, checksum in row.later:
+                copy.sums[index] = checksum
         copy.file = writer.space.add_file(row.file, descriptor.size)
     writer.note_row(copy)
     if row.stand_in:

@@ -45,12 +45,14 @@ class DescriptorRow(_Row, frozen=True):
 class ObjectRow(_Row, frozen=True):
     descriptor: DescriptorRow
     file: Count  # The file's number, or 0 for a small object, whose bytes are in the index.
-    sums: list[int]  # The checksums of the blocks that are safely in the file.
-    done: Size  # How many bytes are safe. It is less than the size while a transfer is under way.
+    sums: list[int]  # The checksums of the blocks before ``done``.
+    done: Size  # The bytes before this are safe. It is less than the size while a transfer is under way.
     kept: bool
     # These are the copy's marks: see ``marks.py``.
     stand_in: bool = False
     awaiting_name: bool = False
+    # The blocks beyond ``done`` that a transfer has made safe: for each, its index and its checksum.
+    later: tuple[tuple[Count, int], ...] = ()
 
 
 class VersionRow(_Row, frozen=True):

@@ -51,10 +51,10 @@ class DiskWriter:
 
     # Queueing changes.
 
-    def record(self, copy: Copy, done: int) -> None:
-        """Put a copy's row in the next commit. A large copy's file must be synced up to ``done``."""
+    def record(self, copy: Copy, safe: tuple[int, ...] | None = None) -> None:
+        """Put a copy's row in the next commit. Its file must be synced: all of it, or the blocks in ``safe``."""
         self.note_row(copy)
-        self._next.rows[copy.descriptor.id] = QueuedRow(copy, done)
+        self._next.rows[copy.descriptor.id] = QueuedRow(copy, safe)
 
     def note_row(self, copy: Copy) -> None:
         """Account for a copy's row: one that is being queued, or one that an earlier run wrote."""
@@ -67,7 +67,7 @@ class DiskWriter:
     def record_again(self, copy: Copy) -> None:
         """One of its marks has changed. If it has a row for the whole of it, bring that up to date."""
         if self.disk.durable and (copy.committed or self.is_pending(copy)):
-            self.record(copy, copy.descriptor.size)
+            self.record(copy)
             self.nudge()
 
     def is_pending(self, copy: Copy) -> bool:
@@ -75,7 +75,7 @@ class DiskWriter:
         row = self._next.rows.get(copy.descriptor.id)
         if row is None and self._current is not None:
             row = self._current.rows.get(copy.descriptor.id)
-        return copy.has_row and row == QueuedRow(copy, copy.descriptor.size)
+        return copy.has_row and row == QueuedRow(copy, None)
 
     def record_name(self, state: NameState) -> None:
         if self.disk.durable:
@@ -218,10 +218,10 @@ class DiskWriter:
         for id, row in commit.rows.items():
             if row is None:
                 continue
-            copy, done = row
+            copy, safe = row
             if commit.failure is None:
                 # It has no row if it was erased while the commit was under way.
-                copy.committed = copy.has_row and done == copy.descriptor.size
+                copy.committed = copy.has_row and safe is None
             elif not copy.committed and id not in self._next.rows:
                 self.space.remove_small(copy)
 

@@ -1,0 +1,373 @@
+"""Brings the blocks of some large objects from every node that has them."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import trio
+
+from .. import limits
+from ..mesh.peer import Peer
+from ..net.link import LinkLostError
+from ..store.draft import Draft
+from ..wire.messages import ErrorReport
+from ..wire.objects import Descriptor
+from ..wire.peer_messages import Damaged, Dealt, Has, Missing, Neighbours, Pull, SendFailed, Unwant
+from .blocks import Numbering, runs_of, runs_of_ones
+from .chunk_sink import BadBlockError, Ending
+from .planner import Planner
+from .pulls import BlockPull
+from .ranges import BlockRange
+from .sources import Sources
+
+_EXPECTED_BLOCKS = 3  # About this many of the holder's order are on their way at any time.
+_SHARED_CREDIT = 2  # What the holder's order gets of a disk's few buffers, if other sources need them too.
+_SHORTEST_REST_S = 0.005
+_QUICK_S = 0.03  # A neighbour that sends a block in this time keeps up in any case.
+
+
+class Part:
+    """One object of a download. ``ended`` is set once all its blocks are here, or no more will come."""
+
+    def __init__(
+        self, descriptor: Descriptor, room: Draft | BlockRange, on_block: Callable[[int], None]
+    ) -> None:
+        self.descriptor = descriptor
+        self.room = room
+        self.on_block = on_block  # It is given the length of each that arrives.
+        self.ended = trio.Event()
+        self.ending: Ending = None  # Why the holder stopped, if that may be about this object.
+        self.senders: dict[str, int] = {}  # The bytes that came from each node.
+
+
+class BlockDownload:
+    """Owns a pull to each source, and asks of them what its planner chooses. The links' readers drive it.
+
+    The *holder* gets a standing order for all that is missing, so a transfer between two nodes needs no further
+    word. Other holders, and the neighbours that the holder names, are asked block by block. So is the holder,
+    once it has said that its order is at an end. A source that fails is dropped. When that is the holder, the
+    download takes what the rest still have, and ends.
+    """
+
+    def __init__(self, sources: Sources, parts: Sequence[Part], holder: Peer, *, urgent: bool) -> None:
+        self.parts = parts
+        self.holder = holder
+        self._sources = sources
+        self._urgent = urgent
+        self._numbering = Numbering([part.descriptor.size for part in parts])
+        missing = bytearray().join([part.room.missing for part in parts])
+        self._planner = Planner(missing, self._numbering.bytes_of, sources.random)
+        self._is_on_disk = parts[0].room.memory is None
+        self._watchers = [partial(self._on_room_changed, place) for place in range(len(parts))]
+        self._pulls: dict[str, BlockPull] = {}
+        self._order: BlockPull | None = None  # The holder's, while that is open.
+        self._holder_ending: Ending = None
+        self._other_holders: list[str] = []
+        self._neighbours: list[str] = []
+        self._dropped: list[str] = []
+        self._credit = 0
+        self._expected_from = 0  # The blocks of the order before this are not waited for again.
+        self._asks_holder = False
+        self._placed: dict[int, BlockPull] = {}  # The pull that last began to receive a block in its place.
+        self._moving = 0  # How many blocks wait to be moved to their place.
+        self._began_at = self._arrived_at = trio.current_time()
+        self._order_pace_s: float | None = (
+            None  # The time from block to block of the order, once that has ended.
+        )
+        self._dealt_at = 0.0
+        self._is_watching = False
+        self._closed = False
+
+    def start(self, other_holders: Sequence[Peer], *, shares: bool) -> None:
+        for place, part in enumerate(self.parts):
+            part.room.watchers.append(self._watchers[place])
+            if not part.room.missing_count or part.room.error is not None:
+                self._end_part(place)
+        if self._planner.missing_count and self.holder.usable:
+            self._credit = self._room_for_order(is_shared=bool(other_holders))
+            self._order = self._open(self.holder, runs_of_ones(self._planner.missing), shares)
+            for peer in other_holders:
+                self._other_holders.append(peer.name)
+                self._follow(peer)
+            self._expect_order()
+        self._settle()
+
+    # Sources.
+
+    def _open(self, peer: Peer, order: list[tuple[int, int]], shares: bool) -> BlockPull:
+        pull = BlockPull(peer, self, self._sources.traffic(peer), is_holder=bool(order))
+        self._pulls[peer.name] = pull
+        self._sources.pulls[pull] = None
+        self._planner.add_source(peer.name, self._sources.pace(peer))
+        objects = [(part.descriptor.id, part.descriptor.size) for part in self.parts]
+        pull.start(Pull(pull.token, objects, order, self._credit if order else 0, self._urgent, shares))
+        return pull
+
+    def _follow(self, peer: Peer) -> None:
+        is_new = peer.name not in self._pulls and peer.name not in self._dropped and peer is not self.holder
+        if is_new and self._sources.is_prompt(peer):
+            self._open(peer, [], shares=False)
+            self._start_watching()
+
+    def on_message(self, pull: BlockPull, message: Has | Neighbours | Dealt) -> None:
+        if isinstance(message, Has):
+            for blocks in self._numbering.ranges(message.blocks):
+                self._planner.offered(pull.peer.name, blocks)
+            pull.has_spoken = True
+            self._ask(pull)
+        elif pull is self._order:
+            if isinstance(message, Dealt):
+                self._dealt_at = trio.current_time()
+                if pull.chunks:
+                    self._order_pace_s = (self._dealt_at - self._began_at) / pull.chunks
+                    self._planner.assume_wait(self._order_pace_s)
+                self._start_asking_holder()
+            else:
+                self._set_neighbours(message.names[: limits.SMALL_SWARM])
+
+    def _set_neighbours(self, names: list[str]) -> None:
+        if not self._neighbours and not self._asks_holder:
+            self._planner.forget_requests(self.holder.name)  # Others may be dealt what was expected.
+        for peer in self._sources.find(names):
+            self._follow(peer)
+        for name in self._neighbours:
+            # One that is no longer listed has moved on in the ring, or has left the swarm with all the blocks.
+            is_useful = name in names or name in self._other_holders or self._planner.has_most(name)
+            if not is_useful and name in self._pulls:
+                self._pulls[name].end(None)
+        self._neighbours = names or self._neighbours
+        self._start_watching()
+        self._settle()
+
+    def _start_asking_holder(self) -> None:
+        if self._order is not None and not self._asks_holder:
+            self._asks_holder = True
+            self._planner.offered(self.holder.name, range(self._numbering.count))
+            self._start_watching()
+            self._ask(self._order)
+
+    def on_pull_ended(self, pull: BlockPull, ending: Ending) -> None:
+        name = pull.peer.name
+        del self._pulls[name]
+        del self._sources.pulls[pull]
+        self._planner.drop_source(name)
+        if isinstance(ending, BadBlockError):
+            place, index = self._numbering.locate(pull.block)
+            pull.link.send(Damaged([self.parts[place].descriptor.id], index * limits.BLOCK_BYTES))
+        if ending is not None:
+            self._dropped.append(name)
+        if pull is self._order or isinstance(ending, ErrorReport):
+            self._holder_ending = ending
+        if pull is self._order:
+            self._order = None
+        if isinstance(ending, ErrorReport):
+            self._close()
+        self._ask_all()
+
+    def waits_for(self, pull: BlockPull) -> bool:
+        """Whether this source owes us a block now."""
+        if pull is self._order and not self._neighbours and not self._asks_holder:
+            return pull.chunks < self._credit
+        return self._planner.count_asked(pull.peer.name) > 0
+
+    # Asking.
+
+    def _ask_all(self) -> None:
+        for pull in list(self._pulls.values()):
+            self._ask(pull)
+        self._settle()
+
+    def _ask(self, pull: BlockPull) -> None:
+        if self._closed or (pull is self._order and not self._asks_holder):
+            return
+        most = (
+            self.parts[0].room.room - self._planner.asked_count if self._is_on_disk else self._numbering.count
+        )
+        now = trio.current_time()
+        is_spared = pull is self._order and self._spares_holder()
+        if is_spared and now < self._dealt_at + self._planner.patience_s / 2:
+            return  # Its last blocks may still be on their way to the neighbours.
+        blocks = self._planner.choose(pull.peer.name, now, most, is_last_resort=is_spared)
+        if not blocks:
+            return
+        pull.want(blocks)
+        # A neighbour's blocks have been dealt, so the order leaves them out. Another holder's have not.
+        if pull.peer.name in self._other_holders and self._order is not None and not self._asks_holder:
+            self._order.link.send(Unwant(self._order.token, runs_of(blocks)))
+
+    def _spares_holder(self) -> bool:
+        """While the neighbours keep up with what its order did, it sends a block twice only if they cannot."""
+        if self._order_pace_s is None:
+            return False
+        paces = [
+            self._sources.pace(pull.peer) for name, pull in self._pulls.items() if name in self._neighbours
+        ]
+        return any(
+            pace.seconds_for(limits.BLOCK_BYTES) < max(2 * self._order_pace_s, _QUICK_S) for pace in paces
+        )
+
+    def _expect_order(self) -> None:
+        """Keep the other holders off the blocks that the order is about to bring."""
+        if self._order is None or not self._other_holders or self._neighbours or self._asks_holder:
+            return
+        while self._planner.count_asked(self.holder.name) < _EXPECTED_BLOCKS:
+            block = self._planner.missing.find(1, self._expected_from)
+            if block < 0 or not self._planner.expect(self.holder.name, block, trio.current_time()):
+                return
+            self._expected_from = block + 1
+
+    def _room_for_order(self, *, is_shared: bool) -> int:
+        room = sum([part.room.room for part in self.parts if not part.ended.is_set()])
+        return min(room, _SHARED_CREDIT) if is_shared and self._is_on_disk else room
+
+    def _grant_credit(self) -> None:
+        order = self._order
+        if order is not None and self._credit < order.chunks + self._planner.missing_count:
+            credit = order.chunks + self._room_for_order(is_shared=len(self._pulls) > 1)
+            if credit > self._credit:
+                self._credit = credit
+                order.grant(credit)
+
+    def _start_watching(self) -> None:
+        if not self._is_watching:
+            self._is_watching = True
+            self._sources.background.start_soon(self._watch)
+
+    async def _watch(self) -> None:
+        """Nothing says that a block is late, or that the neighbours have nothing for us. Only time does."""
+        while not self._closed:
+            idle_s = trio.current_time() - self._arrived_at
+            await trio.sleep(max(_SHORTEST_REST_S, self._planner.patience_s / 6, idle_s / 6))
+            self._ask_all()
+
+    def _settle(self) -> None:
+        """Turn to the holder, or end, if the other sources leave nothing to wait for."""
+        if self._closed:
+            return
+        others = [pull for pull in self._pulls.values() if pull is not self._order]
+        idle_s = trio.current_time() - self._arrived_at
+        is_starved = idle_s >= self._sources.timing.suspect_s / 2
+        if not self._planner.missing_count:
+            if not self._moving:
+                self._close()
+        elif self._order is not None:
+            if self._neighbours and (not others or is_starved):
+                self._start_asking_holder()
+        elif isinstance(self._holder_ending, LinkLostError) and self.holder.usable:
+            self._close()  # It is back, and the next download will have it.
+        elif not self._planner.asked_count and (is_starved or not self._may_offer_more(others)):
+            self._close()
+
+    def _may_offer_more(self, pulls: list[BlockPull]) -> bool:
+        is_waiting_for_disk = self._is_on_disk and self.parts[0].room.room <= 0
+        return any(is_waiting_for_disk or not pull.has_spoken for pull in pulls)
+
+    # Blocks.
+
+    def place(self, pull: BlockPull, block: int) -> tuple[memoryview, bool] | None:
+        """Where to receive a block, and whether that is aside from its place. None if it is here already."""
+        place, index = self._numbering.locate(block)
+        if not self._planner.missing[block]:
+            self._grant_credit()
+            return None
+        self._planner.began(pull.peer.name, block, trio.current_time())
+        aside = block in self._placed
+        self._placed.setdefault(block, pull)
+        return self.parts[place].room.place(index, aside=aside), aside
+
+    def bytes_of(self, block: int) -> int:
+        return self._numbering.bytes_of(block)
+
+    def accept(self, pull: BlockPull, block: int, data: memoryview, checksum: int, aside: bool) -> None:
+        name = pull.peer.name
+        if not self._planner.missing[block]:
+            self._grant_credit()
+            return
+        self._arrived_at = trio.current_time()
+        for other in self._planner.arrived(name, block, self._arrived_at):
+            self._pulls[other].link.send(Unwant(self._pulls[other].token, [(block, block + 1)]))
+        rival = self._placed.pop(block)
+        if aside:
+            self._moving += 1
+            self._sources.background.start_soon(self._move, rival, name, block, data, checksum)
+        else:
+            self._store(name, block, data, checksum, aside=False)
+        if len(self._pulls) > 1 or self._asks_holder or self._order is None:
+            self._expect_order()
+            self._ask(pull)
+        self._settle()
+
+    async def _move(self, rival: BlockPull, name: str, block: int, data: memoryview, checksum: int) -> None:
+        """A block won a race against a source that was receiving it in its place."""
+        try:
+            await rival.link.reader.give_up_place(rival.token, block * limits.BLOCK_BYTES)
+            self._store(name, block, data, checksum, aside=True)
+        finally:
+            self._moving -= 1
+            self._settle()
+
+    def _store(self, name: str, block: int, data: memoryview, checksum: int, *, aside: bool) -> None:
+        place, index = self._numbering.locate(block)
+        part = self.parts[place]
+        if part.ended.is_set():
+            return
+        part.senders[name] = part.senders.get(name, 0) + len(data)
+        part.room.accept(index, data, checksum, aside=aside)
+        part.on_block(len(data))
+        if not part.room.missing_count:
+            self._end_part(place)
+            self._grant_credit()
+
+    def _on_room_changed(self, place: int, readable: Sequence[int]) -> None:
+        if self.parts[place].room.error is not None:
+            self.cancel(self.parts[place])  # The receiver finds the error in the draft.
+            return
+        self._grant_credit()
+        if self._is_on_disk and readable and self._is_watching:
+            self._ask_all()
+
+    # From the receiver.
+
+    def hurry(self, part: Part) -> None:
+        """A get waits for this object."""
+        self._urgent = True
+        for pull in self._pulls.values():
+            pull.hurry()
+        if self._order is not None and part is not self.parts[0]:
+            blocks = self._numbering.blocks_of(self.parts.index(part))
+            self._order.want([block for block in blocks if self._planner.missing[block]])
+
+    def cancel(self, part: Part) -> None:
+        if part.ended.is_set():
+            return
+        place = self.parts.index(part)
+        self._end_part(place)
+        if self._planner.missing_count:
+            blocks = self._numbering.blocks_of(place)
+            for pull in self._pulls.values():
+                pull.link.send(Unwant(pull.token, [(blocks.start, blocks.stop)]))
+        self._settle()
+
+    def _end_part(self, place: int) -> None:
+        part = self.parts[place]
+        part.room.watchers.remove(self._watchers[place])
+        part.ended.set()
+        if part.room.missing_count:
+            for block in self._numbering.blocks_of(place):
+                self._planner.give_up(block)
+
+    def _close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        for pull in list(self._pulls.values()):
+            pull.end(None)
+        ending = self._holder_ending
+        # A refusal of some of the objects says nothing against the others.
+        refused = set(ending.ids) if isinstance(ending, Missing | SendFailed) else set()
+        is_explained = any(part.descriptor.id in refused for part in self.parts)
+        for place, part in enumerate(self.parts):
+            if not part.ended.is_set():
+                part.ending = None if is_explained and part.descriptor.id not in refused else ending
+                self._end_part(place)
+        self._watchers.clear()
+        self._placed.clear()
