@@ -110,7 +110,7 @@ def test_the_json_of_the_commands_that_end(alpha):
     assert_keys(node["peers"][0], "name address state sent_from_memory sent_from_disk received queued")
     assert_keys(node["largest"][0], COPY)
     assert_keys(node["tasks"], "workers running waiting pending done failed")
-    assert_keys(_transfer_json(TransferStatus("id", None, None, 0, 1)), "id name source done size")
+    assert_keys(_transfer_json(TransferStatus("id", None, None, 0, 1)), "id name source done size sources")
 
 
 def test_the_json_of_the_commands_that_follow(alpha):

@@ -129,9 +129,9 @@ def test_ctrl_c_stops_only_the_running_command(alpha):
 async def test_a_transfer_shows_in_a_bar_and_in_top():
     def look(address):
         with terminal("push", "[b]x", "--to", "far", "--node", address) as push:
-            push.expect(r"far .*\d+% of 256.0 MiB +[\d.]+ .iB/s +\d+:\d\d left")
+            push.expect(r"to far .*\d+% of 256.0 MiB +[\d.]+ .iB/s +\d+:\d\d left")
             with terminal("top", "--node", address, columns=60) as top:
-                top.expect(r"\[b\]x  256.0 MiB\s+near -> far +\d+%")
+                top.expect(r"\[b\]x  256.0 MiB\s+to far +\d+% \S+ from near 100%")
                 top.send("q")
                 shown, status = finish(top)
                 assert status == 0 and shown.endswith("\x1b[?1049l")

@@ -60,9 +60,7 @@ async def open_slow_cluster(stack, names):
 
 async def test_the_page_follows_a_cluster():
     async with AsyncExitStack() as stack:
-        nodes = origin, other, *_ = await open_slow_cluster(
-            stack, ["learner", "actor-1", "actor-2", "<i>3</i>"]
-        )
+        origin, other, *_ = await open_slow_cluster(stack, ["learner", "actor-1", "actor-2", "<i>3</i>"])
         await origin.put(bytes(160 * MiB), name="weights/latest")
         await other.put(bytes(300 * KiB), name=MARKUP)
         await other.put({"step": 7}, name="runs/" + "very-long/" * 60)
@@ -100,13 +98,14 @@ async def test_the_page_follows_a_cluster():
                 expect("#transfers").to_have_text("None under way.")
 
                 trio.from_thread.run_sync(nursery.start_soon, origin.broadcast, "weights/latest")
-                expect("#transfers .route").to_have_count(3)
-                expect("#transfers tr:last-child").to_contain_text("left")
+                expect("#transfers .receiver").to_have_text(["to <i>3</i>", "to actor-1", "to actor-2"])
+                expect("#transfers .leg:last-child").to_contain_text("left")
                 expect("#totals").to_contain_text("MiB/s")
-                legs = [text.split(" → ") for text in page.locator(".route").all_text_contents()]
-                sources, receivers = zip(*legs, strict=True)
-                assert sources == ("learner", *receivers[:2])
-                assert set(receivers) == {node.name for node in nodes[1:]}
+                last_sources = page.locator("#transfers .leg:last-child .key")
+                expect("#transfers .leg:last-child .key bdi").to_have_count(3)
+                shares = dict(text.split() for text in last_sources.all_text_contents())
+                assert set(shares) == {"learner", "actor-1", "<i>3</i>"}
+                assert 98 <= sum(int(share.strip("<%")) for share in shares.values()) <= 102
                 assert page.locator("main img, main b, main i").count() == 0
                 screenshot(page, "wide")
                 page.emulate_media(color_scheme="dark")

@@ -1,24 +1,9 @@
 from dataclasses import replace
 
-import pytest
 from msgspec.structs import replace as with_fields
 
 from trionode.testing import open_cluster
-from trionode.web.cluster import relay_order
 from trionode.web.picture import HISTORY_S, Painter
-
-
-@pytest.mark.parametrize(
-    ("sources", "order"),
-    [
-        ({"a": "b", "b": "c", "c": "origin"}, "cba"),
-        ({"a": "origin", "b": "origin", "c": "a"}, "acb"),
-        ({"a": "b", "b": "a", "c": None}, "cab"),
-    ],
-    ids=["chain", "tree", "ring"],
-)
-def test_a_relay_comes_before_those_that_it_feeds(sources, order):
-    assert "".join(relay_order(sources)) == order
 
 
 async def test_rates_survive_a_restart_and_history_is_bounded():

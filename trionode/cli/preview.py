@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 from .. import limits
 from ..records import ObjectInfo
 from ..store.copy import format_size
+from .connection import node_name
 from .output import terminal_width
-from .progress_bars import show_bars
+from .progress_bars import show_get_bars
 
 if TYPE_CHECKING:
     from ..api.ref import Ref
@@ -32,7 +33,7 @@ async def preview(session: "Session", ref: "Ref[Any]", info: ObjectInfo) -> list
         return lines
     if info.size > _FETCH_BYTES:
         return [f"({what}: too large to fetch for a preview; -o PATH saves it)"]
-    with show_bars() as progress:
+    with show_get_bars(node_name(session), "reading") as progress:
         value = await session.get(ref, progress=progress)
     if info.kind == "folder":
         lines, whole = _fit([f"{format_size(len(data)):>10}  {path}" for path, data in value.items()])

@@ -1,8 +1,8 @@
-"""A progress bar for each peer, on standard error if that is a terminal."""
+"""Progress bars, on standard error if that is a terminal."""
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from ..records import Progress
@@ -12,8 +12,24 @@ if TYPE_CHECKING:
     import rich.progress
 
 
+Bars = AbstractContextManager[Callable[[Progress], None] | None]
+
+
+def show_target_bars() -> Bars:
+    """For a put or a push: a bar for each node that receives."""
+    return _show_bars(lambda peer: f"to {peer}")
+
+
+def show_get_bars(node: str, last_step: str) -> Bars:
+    """For a get: a bar while ``node`` fetches the object, and one for what is then done with its copy.
+
+    The first names no source. Its ``Progress.peer`` is only the holder that was asked, and changes if that fails.
+    """
+    return _show_bars(lambda peer: last_step if peer == node else "fetching")
+
+
 @contextmanager
-def show_bars() -> Iterator[Callable[[Progress], None] | None]:
+def _show_bars(label_of: Callable[[str], str]) -> Iterator[Callable[[Progress], None] | None]:
     """Gives what to pass as ``progress=``. The bars appear when something is under way, and leave no trace."""
     display: rich.progress.Progress | None = None
     rows: dict[str, rich.progress.TaskID] = {}
@@ -26,11 +42,12 @@ def show_bars() -> Iterator[Callable[[Progress], None] | None]:
             from .progress_display import make_display
 
             display = stack.enter_context(make_display())
-        if progress.peer not in rows:
-            rows[progress.peer] = display.add_task(
-                safe(progress.peer), total=progress.total_bytes, completed=progress.done_bytes
+        label = label_of(progress.peer)
+        if label not in rows:
+            rows[label] = display.add_task(
+                safe(label), total=progress.total_bytes, completed=progress.done_bytes
             )
-        display.update(rows[progress.peer], completed=progress.done_bytes, total=progress.total_bytes)
+        display.update(rows[label], completed=progress.done_bytes, total=progress.total_bytes)
 
     with ExitStack() as stack:
         yield update if sys.stderr.isatty() else None

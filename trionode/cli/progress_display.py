@@ -16,7 +16,7 @@ def make_display() -> Progress:
     columns: list[ProgressColumn] = [_PlainColumn(lambda task: task.description, console.width // 4)]
     if console.width >= 50:
         columns.append(BarColumn(None, table_column=Column(ratio=1)))
-    columns.append(_PlainColumn(lambda task: f"{task.percentage:3.0f}%"))
+    columns.append(_PlainColumn(lambda task: f"{int(task.percentage):3}%"))
     if console.width >= 76:
         columns.append(_PlainColumn(lambda task: f"of {format_size(task.total or 0)}"))
     if console.width >= 40:

@@ -14,7 +14,7 @@ from ..records import ObjectInfo, Progress
 from .connection import node_name
 from .error_report import CommandError
 from .output import write
-from .progress_bars import show_bars
+from .progress_bars import show_get_bars
 
 if TYPE_CHECKING:
     from ..api.ref import Ref
@@ -51,19 +51,22 @@ async def _save(session: "Session", ref: "Ref[Any]", info: ObjectInfo, path: str
     from ..values import PathWriter
 
     if info.kind in ("bytes", "file", "folder"):
-        with show_bars() as progress:
+        with show_get_bars(node_name(session), "saving") as progress:
             await session.get_path(ref, path, replace=replace, progress=progress)
         return
     parts = await _convert(session, ref, info)
     total = sum(map(len, parts))
     writer = PathWriter("bytes", b"", total, path, replace=replace)
+    written = 0
     try:
-        with show_bars() as progress:
+        with show_get_bars(node_name(session), "saving") as progress:
             for part in parts:
                 for offset in range(0, len(part), _PIECE_BYTES):
-                    await trio.to_thread.run_sync(writer.write, part[offset : offset + _PIECE_BYTES])
+                    piece = part[offset : offset + _PIECE_BYTES]
+                    await trio.to_thread.run_sync(writer.write, piece)
+                    written += len(piece)
                     if progress is not None:
-                        progress(Progress(node_name(session), offset, total))
+                        progress(Progress(node_name(session), written, total))
         await trio.to_thread.run_sync(writer.commit)
     finally:
         writer.abort()
@@ -103,7 +106,7 @@ def _what_replace_removes(folder: Path) -> str:
 async def _convert(session: "Session", ref: "Ref[Any]", info: ObjectInfo) -> list[memoryview]:
     if info.kind == "pickle":
         raise CommandError("this is a pickle, which can run code when it is loaded: get it from Python")
-    with show_bars() as progress:
+    with show_get_bars(node_name(session), "reading") as progress:
         value = await session.get(ref, progress=progress)
     if info.kind == "array":
         return _npy(value)

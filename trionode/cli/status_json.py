@@ -62,6 +62,7 @@ def _transfer_json(transfer: TransferStatus) -> Json:
         "source": transfer.source,
         "done": transfer.done,
         "size": transfer.size,
+        "sources": transfer.sources,
     }
 
 

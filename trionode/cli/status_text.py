@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ..store.copy import format_size
-from ..web.cluster import LARGEST, arriving, largest_copies, unanswered_state
+from ..web.cluster import LARGEST, largest_copies, unanswered_state
 from ..wire import client_messages
 from ..wire.status import CopyStatus, NodeStatus
 from .output import Line, Styled, can_draw_blocks, counted, terminal_width
@@ -38,7 +38,7 @@ def held_by(copy: CopyStatus) -> str:
     return "; ".join(f"{why} {', '.join(who)}" for why, who in reasons.items() if who) or "nothing"
 
 
-def _gauge(done: int, total: int, size: int) -> str:
+def gauge(done: int, total: int, size: int) -> str:
     full, empty = "█░" if can_draw_blocks() else "#."
     filled = min(size, round(size * done / total)) if total else 0
     return full * filled + empty * (size - filled)
@@ -48,7 +48,7 @@ def _usage(used: int, budget: int, *, least_width: int) -> str:
     """What is used and, on a terminal of at least that width, the budget and a gauge."""
     if terminal_width() < least_width:
         return format_size(used)
-    return f"{format_size(used)} / {format_size(budget)} {_gauge(used, budget, 8)}"
+    return f"{format_size(used)} / {format_size(budget)} {gauge(used, budget, 8)}"
 
 
 def node_table(nodes: Sequence[NodeStatus], rates: NodeRates | None = None) -> list[Line]:
@@ -108,21 +108,6 @@ def task_table(nodes: Sequence[NodeStatus]) -> list[Line]:
         return []
     headings = ["TASKS", *[f">{column.upper()}" for column in columns]]
     return ["", *table(headings, rows)]
-
-
-def transfer_lines(nodes: Sequence[NodeStatus]) -> list[Line]:
-    """For each object under way, its receivers in the order in which they relay it."""
-    lines: list[Line] = []
-    for id, name, size, receivers in arriving(nodes):
-        hops = {f"{transfer.source or '?'} -> {node}": transfer for node, transfer in receivers.items()}
-        hop_width = max(map(len, hops))
-        gauge_width = max(0, min(30, terminal_width() - hop_width - len("   100%  ")))
-        lines.append(f"{name or id}  {format_size(size)}")
-        for hop, transfer in hops.items():
-            percent = 100 * transfer.done // max(1, transfer.size)
-            gauge = Styled(_gauge(transfer.done, transfer.size, gauge_width), fg="cyan")
-            lines.append([f"  {hop:{hop_width}} {percent:3}% ", gauge])
-    return ["", Styled("TRANSFERS", bold=True), *lines] if lines else []
 
 
 def summary(nodes: Sequence[NodeStatus]) -> str:

@@ -16,6 +16,7 @@ from ..store.draft import Draft
 from ..store.store import Store
 from ..tasks.executor.executor import Executor
 from ..tasks.owner.graph import Graph
+from ..transfer.download import Part
 from ..transfer.sender import Sender
 from ..transfer.traffic import Traffic, TrafficTable
 from ..wire import client_messages as ask
@@ -98,7 +99,8 @@ class Inspector:
     async def cluster(self, largest: int) -> list[NodeStatus]:
         """This node's status, then that of each peer that answers in time, by name."""
         timing = self._cluster.timing
-        patience_s = timing.suspect_s if largest else timing.tick_s  # finding the largest copies takes a scan
+        # On a slow link a question waits behind blocks. Finding the largest copies also takes a scan.
+        patience_s = timing.suspect_s if largest else timing.suspect_s / 2
         others = []
 
         async def ask_one(peer: Peer) -> None:
@@ -169,17 +171,28 @@ class Inspector:
         )
 
     async def _transfers(self) -> tuple[TransferStatus, ...]:
-        arrivals = (arrival for some in self._fetcher.receiver.downloads.values() for arrival in some)
-        under_way = [
-            (arrival.descriptor, arrival.download[0].holder.name, arrival.target.done_bytes)
-            for arrival in arrivals
-            if arrival.download is not None and isinstance(arrival.target, Draft)
-        ][:_LISTED]
+        """The largest of those under way. Objects of one size are in the order asked."""
+        under_way: dict[bytes, tuple[Part, str]] = {}
+        for arrivals in self._fetcher.receiver.downloads.values():
+            for arrival in arrivals:
+                if arrival.download is not None and isinstance(arrival.target, Draft):
+                    download, part = arrival.download
+                    under_way[part.descriptor.id] = part, download.holder.name
+        ids = heapq.nlargest(_LISTED, under_way, key=lambda id: under_way[id][0].descriptor.size)
         names: dict[bytes, list[str]] = {}
         if self._name_service.table.count <= FEW_NAMES:  # the status page asks every second
-            names = await self._memory_use.names_of([descriptor.id for descriptor, _, _ in under_way])
+            names = await self._memory_use.names_of(ids)
         transfers = []
-        for descriptor, source, done in under_way:
-            name = next(iter(names.get(descriptor.id, ())), None)
-            transfers.append(TransferStatus(public_id(descriptor.id), name, source, done, descriptor.size))
+        for id in ids:
+            part, holder = under_way[id]
+            transfers.append(
+                TransferStatus(
+                    id=public_id(id),
+                    name=next(iter(names.get(id, ())), None),
+                    source=holder,
+                    done=part.room.done_bytes,
+                    size=part.descriptor.size,
+                    sources=dict(part.senders),
+                )
+            )
         return tuple(transfers)

@@ -1,7 +1,7 @@
 """What the status page and the terminal both read from the nodes' statuses. It needs no extra."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..wire.status import CopyStatus, NodeStatus, PeerStatus, TransferStatus
@@ -15,7 +15,7 @@ class Arriving(NamedTuple):
     id: str
     name: str | None
     size: int
-    receivers: dict[str, TransferStatus]  # By node, in the order of ``relay_order``.
+    receivers: dict[str, TransferStatus]  # By node, in the order of their names.
 
 
 def unanswered_state(peer: PeerStatus) -> str:
@@ -33,35 +33,38 @@ def largest_copies(nodes: Sequence[NodeStatus]) -> list[tuple[str, CopyStatus]]:
     return sorted([(node.name, copy) for node in nodes for copy in node.largest], key=rank)
 
 
-def arriving(nodes: Sequence[NodeStatus]) -> list[Arriving]:
-    """The objects that any node is receiving, the largest first."""
+def arriving(nodes: Sequence[NodeStatus], most_receivers: int) -> list[Arriving]:
+    """The largest objects that any node is receiving: one, and more while their receivers add up to no more."""
     by_object = defaultdict[str, dict[str, TransferStatus]](dict)
-    for node in nodes:
+    for node in sorted(nodes, key=lambda node: node.name):
         for transfer in node.transfers:
             by_object[transfer.id][node.name] = transfer
     objects = []
     for id, receivers in by_object.items():
         name = next((transfer.name for transfer in receivers.values() if transfer.name), None)
-        order = relay_order({node: transfer.source for node, transfer in receivers.items()})
-        size = receivers[order[0]].size
-        objects.append(Arriving(id, name, size, {node: receivers[node] for node in order}))
-    return sorted(objects, key=lambda found: (-found.size, found.id))
+        size = next(iter(receivers.values())).size
+        objects.append(Arriving(id, name, size, receivers))
+    shown: list[Arriving] = []
+    for found in sorted(objects, key=lambda found: -found.size):
+        most_receivers -= len(found.receivers)
+        if shown and most_receivers < 0:
+            break
+        shown.append(found)
+    return shown
 
 
-def relay_order(sources: Mapping[str, str | None]) -> list[str]:
-    """The receivers of one object, given where each gets it: a relay comes before those that it feeds."""
-    feeds = defaultdict(list)
-    for receiver, source in sorted(sources.items()):
-        feeds[source].append(receiver)
-    # The walk starts from those whose source is not itself a receiver. The others are in the stack too, because
-    # nodes answer at different moments, so their sources may seem to form a ring, which has no head.
-    heads = sorted(receiver for receiver, source in sources.items() if source not in sources)
-    others = sorted(receiver for receiver, source in sources.items() if source in sources)
-    stack = list(reversed(heads + others))
-    order: dict[str, None] = {}
-    while stack:
-        receiver = stack.pop()
-        if receiver not in order:
-            order[receiver] = None
-            stack += reversed(feeds[receiver])
-    return list(order)
+def other_arrivals(nodes: Sequence[NodeStatus], shown: Sequence[Arriving]) -> list[tuple[str, int]]:
+    """The nodes that wait for more objects than those shown, each with how many more."""
+    counts = Counter({node.name: node.fetching for node in nodes})
+    counts.subtract(node for found in shown for node in found.receivers)
+    return sorted((node, count) for node, count in counts.items() if count > 0)
+
+
+def shares(transfer: TransferStatus) -> list[tuple[str | None, int]]:
+    """The bytes from each source, the most first. None stands for all that came before the transfer resumed."""
+    sources: list[tuple[str | None, int]] = []
+    sources += sorted(transfer.sources.items(), key=lambda source: (-source[1], source[0]))
+    earlier_bytes = transfer.done - sum(transfer.sources.values())
+    if earlier_bytes > 0:
+        sources.append((None, earlier_bytes))
+    return sources

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from msgspec.structs import asdict
 
 from ..wire.status import NodeStatus
-from .cluster import arriving, unanswered_state
+from .cluster import Arriving, arriving, other_arrivals, shares, unanswered_state
 
 HISTORY_S = 120.0
 
-_TRANSFERS = 16  # Only this many are shown, the largest.
+_LEGS = 8  # Objects are shown while their receivers add up to this. The rest are only counted.
 _SMOOTHING_S = 4.0  # Bytes are counted a chunk at a time, so on a slow link one second's rate jumps about.
 _FORGET_S = 30.0  # A counter that has not been read for so long is forgotten.
 
@@ -71,11 +71,13 @@ class Painter:
         self._history.append((now, from_memory, from_disk))
         while now - self._history[0][0] > HISTORY_S:
             self._history.popleft()
+        objects = arriving(statuses, _LEGS)
         return {
             "here": here.name,
             "name_count": here.names,
             "nodes": [nodes[name] for name in sorted(nodes)],
-            "transfers": self._transfers(now, statuses),
+            "transfers": self._transfers(now, objects),
+            "other_arrivals": other_arrivals(statuses, objects),
             "history_s": HISTORY_S,
             "history": [(round(now - then, 2), *sent) for then, *sent in self._history],
         }
@@ -88,12 +90,13 @@ class Painter:
             received=self._meters.rate(now, counts.bytes_received, status.name, "received"),
         )
 
-    def _transfers(self, now: float, statuses: Sequence[NodeStatus]) -> list[dict[str, Any]]:
+    def _transfers(self, now: float, objects: Sequence[Arriving]) -> list[dict[str, Any]]:
         shown = []
-        for id, name, size, receivers in arriving(statuses)[:_TRANSFERS]:
+        for id, name, size, receivers in objects:
             legs = [
                 {
-                    "source": transfer.source,
+                    "holder": transfer.source,
+                    "shares": shares(transfer),
                     "receiver": node,
                     "done": transfer.done,
                     "rate": self._meters.rate(now, transfer.done, node, "object", id),

@@ -1,5 +1,7 @@
 """A node's picture of itself, for ``stats``, ``top``, the metrics and the status page."""
 
+from msgspec import field
+
 from ..records import Kind, Statistics
 from .objects import Fields
 
@@ -21,9 +23,11 @@ class TransferStatus(Fields, frozen=True):
 
     id: str
     name: str | None
-    source: str | None  # The holder or relay that it comes from now.
+    source: str | None  # The holder that was asked. Any share of the bytes may come from other nodes.
     done: int
     size: int
+    # The bytes that each node has sent since that holder was asked. The rest of ``done`` came before.
+    sources: dict[str, int] = field(default_factory=dict)
 
 
 class CopyStatus(Fields, frozen=True):

@@ -18,7 +18,7 @@ from ..command_classes import Command
 from ..connection import open_client, read_secret
 from ..error_report import CommandError
 from ..output import Line, Styled, note, say, say_json
-from ..progress_bars import show_bars
+from ..progress_bars import show_get_bars, show_target_bars
 from ..repl.loop import run_shell
 
 if TYPE_CHECKING:
@@ -138,7 +138,8 @@ async def _round(clients: list["Client"], data: Any, tell: Printer) -> dict[str,
     took = {}
 
     async def timed(step: str, where: str, call: Callable[..., Awaitable[T]], *args: object) -> T:
-        with show_bars() as progress:
+        bars = show_get_bars("gamma", "reading") if step == "get" else show_target_bars()
+        with bars as progress:
             start = trio.current_time()
             result = await call(*args, progress=progress)
             seconds = trio.current_time() - start

@@ -9,7 +9,7 @@ from ..arguments import NAME, NODES, json_option, merged
 from ..command_classes import Command
 from ..connection import node_name
 from ..output import counted, note, say, say_json, size_and_speed
-from ..progress_bars import show_bars
+from ..progress_bars import show_target_bars
 
 if TYPE_CHECKING:
     from ...api.session import Session
@@ -44,7 +44,7 @@ async def push(
         if not alive:
             note(f"warning: {to[0]} has no live peers; start one with `trionode run --peers ADDRESS`")
     start = trio.current_time()
-    with show_bars() as progress:
+    with show_target_bars() as progress:
         await session.push(refs, to, inbox=inbox, progress=progress)
     seconds = trio.current_time() - start
     if as_json:

@@ -16,7 +16,7 @@ from ..command_classes import Command
 from ..error_report import CommandError
 from ..object_info import describe
 from ..output import note, read, say, say_json, size_and_speed
-from ..progress_bars import show_bars
+from ..progress_bars import show_target_bars
 from ..spool import random_bytes, spool
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ async def put(
             path = await stack.enter_async_context(spool(source))
         start = trio.current_time()
         try:
-            with show_bars() as progress:
+            with show_target_bars() as progress:
                 if path is None:
                     ref = await session.put(os.fsencode(text or ""), progress=progress, **options)
                 else:

@@ -29,6 +29,7 @@ from ..output import (
     write_text,
 )
 from ..status_json import node_json
+from ..transfer_text import transfer_lines
 
 if TYPE_CHECKING:
     from ...api.session import Session
@@ -77,7 +78,7 @@ def _body(nodes: Sequence[NodeStatus], rates: status_text.NodeRates | None) -> l
     return [
         "",
         *status_text.node_table(nodes, rates),
-        *status_text.transfer_lines(nodes),
+        *transfer_lines(nodes),
         *status_text.task_table(nodes),
         *status_text.largest_table(nodes, LARGEST),
     ]

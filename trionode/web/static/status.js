@@ -2,6 +2,7 @@
 
 const RETRY_MS = 1000;
 const SILENCE_MS = 10000;
+const GOLDEN_ANGLE = 137.5; // Hues this far apart stay distinct, however many there are.
 const UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
 
 const $ = (id) => document.getElementById(id);
@@ -120,16 +121,53 @@ function plot({ history, history_s: longest }) {
   return parts;
 }
 
-function transfer({ id, name, size: whole, legs }) {
-  const columns = [
-    ["", "route", (leg) => [label(leg.source ?? "?"), quiet(" → "), label(leg.receiver)]],
-    ["", "", (leg) => bar(leg.done / whole)],
-    ["", "number", (leg) => `${Math.floor((100 * leg.done) / whole)}%`],
-    ["", "minor number", (leg) => unlessZero(leg.rate, rate)],
-    ["", "number", (leg) => quiet(leg.rate ? `${duration((whole - leg.done) / leg.rate)} left` : "")],
-  ];
-  const heading = element("h3", "", label(name ?? id), element("small", "", size(whole)));
-  return element("div", "transfer", heading, table(columns, legs));
+function share(bytes, done) {
+  const percent = (100 * bytes) / done;
+  if (percent < 1) return "<1%";
+  return `${Math.min(Math.round(percent), bytes < done ? 99 : 100)}%`;
+}
+
+// One node's progress with one object. The bar has a stripe for each source.
+function leg({ receiver, holder, shares, done, rate: speed }, whole, colourOf) {
+  const coloured = (made, source) => {
+    made.style.setProperty("--colour", colourOf(source));
+    return made;
+  };
+  const stripe = ([source, bytes]) => {
+    const made = coloured(element("div"), source);
+    made.style.width = `${((100 * bytes) / whole).toFixed(2)}%`;
+    return made;
+  };
+  const key = ([source, bytes]) =>
+    coloured(element("span", "key", source === null ? quiet("earlier") : label(source), ` ${share(bytes, done)}`), source);
+  // The stripes go by name, so that they keep their places as the shares change.
+  const stripes = [...shares].sort(([one], [other]) => (one ?? "").localeCompare(other ?? "")).map(stripe);
+  return element(
+    "div",
+    "leg",
+    element("span", "receiver", quiet("to "), label(receiver)),
+    element("div", "bar", ...stripes),
+    element("span", "number", `${Math.floor((100 * done) / whole)}%`),
+    element("span", "minor number", unlessZero(speed, rate)),
+    element("span", "number quiet", speed && done < whole ? `${duration((whole - done) / speed)} left` : ""),
+    element("span", "sources", ...(done ? [quiet("from"), ...shares.map(key)] : [quiet("asked ", label(holder))])),
+  );
+}
+
+function transfers({ transfers: objects, other_arrivals: others, nodes: members }) {
+  const colourOf = (source) => {
+    const place = members.findIndex((node) => node.name === source);
+    return place < 0 ? "var(--quiet)" : `hsl(${(212 + GOLDEN_ANGLE * place) % 360} 62% ${place % 2 ? 60 : 46}%)`;
+  };
+  const parts = objects.map(({ id, name, size: whole, legs }) => {
+    const heading = element("h3", "", label(name ?? id), element("small", "", size(whole)));
+    return element("div", "transfer", heading, ...legs.map((one) => leg(one, whole, colourOf)));
+  });
+  if (others.length) {
+    const counts = others.flatMap(([node, number], at) => [`${at ? ", " : ""}${count(number)} at `, label(node)]);
+    parts.push(element("p", "empty", `${objects.length ? "Other objects" : "Objects"} yet to arrive: `, ...counts));
+  }
+  return parts.length ? parts : [empty("None under way.")];
 }
 
 function nodes(picture) {
@@ -207,7 +245,7 @@ function draw(picture) {
   show("totals", ...totals(picture, answering));
   window.onresize = () => show("plot", ...plot(picture));
   window.onresize();
-  show("transfers", ...(picture.transfers.length ? picture.transfers.map(transfer) : [empty("None under way.")]));
+  show("transfers", ...transfers(picture));
   show("nodes", nodes(picture));
   show("tasks", tasks(answering));
   show("names", names(picture.names));
