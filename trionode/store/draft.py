@@ -60,9 +60,8 @@ class Draft:
         """``in_file`` has the blocks that an earlier run left in the copy's file."""
         self.copy = copy
         self.size = copy.descriptor.size
-        self.missing = bytearray([1]) * block_count(
-            self.size
-        )  # For each block, 0 once it is here and verified.
+        # For each block, 0 once it is here and verified.
+        self.missing = bytearray([1]) * block_count(self.size)
         self.missing_count = len(self.missing)
         self.done_bytes = 0
         self.readable = dict.fromkeys(in_file)  # The blocks that can be relayed, in the order that they came.
@@ -85,7 +84,8 @@ class Draft:
     def room(self) -> int:
         """How many blocks may be on their way now."""
         if self.copy.extent is None:
-            return 1 + self._window_blocks - len(self._unwritten)  # The first is so that every draft moves.
+            # The first is so that every draft moves. Several sources may have brought a few too many.
+            return max(0, 1 + self._window_blocks - len(self._unwritten))
         return max(0, self._warm_blocks - (len(self.missing) - self.missing_count))
 
     @property

@@ -191,14 +191,14 @@ class BlockSend:
     def take(self) -> Chunk:
         data: memoryview | None = None
         if self._staged:
-            block, data, needs_credit = self._staged.popleft()
+            block, data, _ = self._staged.popleft()
         else:
             next_block = self.order.peek()
             assert next_block is not None
             block = next_block
-            needs_credit = not self.order.is_wanted(block)
             self.order.take(block)
-        self.order.credit_used += needs_credit
+        # A wanted block needs no credit, but uses it: the receiver cannot tell the two kinds apart.
+        self.order.credit_used += 1
         one = self._object_of(block)
         _, index = self.numbering.locate(block)
         traffic = self.destination.traffic

@@ -7,6 +7,7 @@ import trio
 
 from .. import limits
 from ..mesh.peer import Peer
+from ..net.bugs import report_bug
 from ..net.link import LinkLostError
 from ..store.draft import Draft
 from ..wire.messages import ErrorReport
@@ -56,7 +57,8 @@ class BlockDownload:
         self._numbering = Numbering([part.descriptor.size for part in parts])
         missing = bytearray().join([part.room.missing for part in parts])
         self._planner = Planner(missing, self._numbering.bytes_of, sources.random)
-        self._is_on_disk = parts[0].room.memory is None
+        # Such an object is alone in its download. One that was cancelled has no memory either.
+        self._is_on_disk = len(parts) == 1 and parts[0].room.memory is None
         self._watchers = [partial(self._on_room_changed, place) for place in range(len(parts))]
         self._pulls: dict[str, BlockPull] = {}
         self._order: BlockPull | None = None  # The holder's, while that is open.
@@ -141,6 +143,8 @@ class BlockDownload:
     def _start_asking_holder(self) -> None:
         if self._order is not None and not self._asks_holder:
             self._asks_holder = True
+            # What was expected may have been left out of the order, and then comes only if it is wanted.
+            self._planner.forget_requests(self.holder.name)
             self._planner.offered(self.holder.name, range(self._numbering.count))
             self._start_watching()
             self._ask(self._order)
@@ -179,9 +183,11 @@ class BlockDownload:
     def _ask(self, pull: BlockPull) -> None:
         if self._closed or (pull is self._order and not self._asks_holder):
             return
-        most = (
-            self.parts[0].room.room - self._planner.asked_count if self._is_on_disk else self._numbering.count
-        )
+        if self._is_waiting_for_disk:
+            return  # Not even for late blocks: those of the order are late because it has no credit.
+        most = self._numbering.count
+        if self._is_on_disk:
+            most = self.parts[0].room.room - self._planner.asked_count
         now = trio.current_time()
         is_spared = pull is self._order and self._spares_holder()
         if is_spared and now < self._dealt_at + self._planner.patience_s / 2:
@@ -237,7 +243,11 @@ class BlockDownload:
         while not self._closed:
             idle_s = trio.current_time() - self._arrived_at
             await trio.sleep(max(_SHORTEST_REST_S, self._planner.patience_s / 6, idle_s / 6))
-            self._ask_all()
+            try:
+                self._ask_all()
+            except Exception as error:
+                self._holder_ending = report_bug(error, "the receiving of an object")
+                self._close()
 
     def _settle(self) -> None:
         """Turn to the holder, or end, if the other sources leave nothing to wait for."""
@@ -258,8 +268,11 @@ class BlockDownload:
             self._close()
 
     def _may_offer_more(self, pulls: list[BlockPull]) -> bool:
-        is_waiting_for_disk = self._is_on_disk and self.parts[0].room.room <= 0
-        return any(is_waiting_for_disk or not pull.has_spoken for pull in pulls)
+        return any(self._is_waiting_for_disk or not pull.has_spoken for pull in pulls)
+
+    @property
+    def _is_waiting_for_disk(self) -> bool:
+        return self._is_on_disk and not self.parts[0].room.room
 
     # Blocks.
 
@@ -359,9 +372,9 @@ class BlockDownload:
         if self._closed:
             return
         self._closed = True
+        ending = self._holder_ending  # Ending the order would overwrite it.
         for pull in list(self._pulls.values()):
             pull.end(None)
-        ending = self._holder_ending
         # A refusal of some of the objects says nothing against the others.
         refused = set(ending.ids) if isinstance(ending, Missing | SendFailed) else set()
         is_explained = any(part.descriptor.id in refused for part in self.parts)

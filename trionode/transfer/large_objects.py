@@ -178,7 +178,7 @@ class LargeObjects:
         if isinstance(room, Draft) and (room.error is not None or not room.missing_count):
             damage = await self._seal(arrival, room)
             arrival.target = None
-            if isinstance(damage, CorruptObjectError) and list(part.senders) != [holder.name]:
+            if isinstance(damage, CorruptObjectError) and part.senders != {holder.name: room.size}:
                 if not arrival.one_source:
                     arrival.one_source = True
                     damage = BadBlockError()

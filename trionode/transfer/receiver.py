@@ -158,7 +158,7 @@ class Receiver:
     def _arrivals_of(self, pull: OpenPull) -> list[Arrival]:
         """Those that still wait for it."""
         if isinstance(pull, BlockPull):
-            return [] if pull.download is None else list(self.downloads[pull.download])
+            return [] if pull.download is None else list(self.downloads.get(pull.download, ()))
         batch = self._batches.get(pull)
         return [] if batch is None else [arrival for arrival in batch.arrivals if not arrival.ended]
 

@@ -43,4 +43,7 @@ class Sources:
     def forget_old_paces(self) -> None:
         if self._paces:
             since = trio.current_time() - _PACE_S
-            self._paces = {name: pace for name, pace in self._paces.items() if pace.noted_at > since}
+            in_use = {pull.peer.name for pull in self.pulls}  # A planner has these, and adds to them.
+            self._paces = {
+                name: pace for name, pace in self._paces.items() if pace.noted_at > since or name in in_use
+            }

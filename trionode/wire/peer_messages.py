@@ -77,8 +77,8 @@ Runs = list[tuple[Count, Count]]
 class Pull(Message, tag="pull"):
     """Opens a stream of blocks. They are numbered from 0, through all of these objects, each given with its size.
 
-    The sender sends those in ``order`` unasked, for now no more than ``credit`` of them. With no order, it says
-    which blocks it has, now and as they come, and sends those that are wanted.
+    The sender sends those in ``order`` unasked, until it has sent ``credit`` blocks in all. With no order, it
+    says which blocks it has, now and as they come, and sends those that are wanted.
     """
 
     token: int
@@ -90,7 +90,7 @@ class Pull(Message, tag="pull"):
 
 
 class More(Message, tag="more"):
-    """The receiver now has room for this many blocks of its order, counting those that it has had."""
+    """The receiver now has room for this many blocks of the pull, counting those that it has had."""
 
     token: int
     credit: Count
@@ -102,7 +102,7 @@ class Has(Message, tag="has"):
 
 
 class Want(Message, tag="want"):
-    """Send these, ahead of the order and without credit."""
+    """Send these, ahead of the order, even with no credit left."""
 
     token: int
     blocks: list[Count]
