@@ -6,12 +6,24 @@ import os
 
 import numpy as np
 
+from trionode import limits
 from trionode.store.disk.files import Inventory
 from trionode.store.disk.rows import OBJECT_ROWS
 from trionode.store.memory.mapping import Base
 
 # The ways of refusing writes. A nearly full disk still has room for the index, and so for names.
 NEARLY_FULL, FULL, READ_ONLY = "nearly full", "full", "read-only"
+
+
+def _tear(data, synced, rng):
+    """Blocks are written in any order, so each that was not synced may be torn or lost, as may the file's end."""
+    before = synced.ljust(len(data), b"\0")
+    for start in range(0, len(data), limits.BLOCK_BYTES):
+        end = min(start + limits.BLOCK_BYTES, len(data))
+        tear = rng.choice([start, rng.randint(start, end), end])
+        data[tear:end] = before[tear:end]
+    if rng.random() < 0.5:
+        del data[rng.randint(len(synced), len(data)) :]
 
 
 class Disk:
@@ -45,10 +57,8 @@ class Disk:
             synced = found._synced.get(number)
             if synced is None and rng.random() < 0.3:
                 del found.files[number]
-            elif synced != data:  # files are written in order, so the rest is torn or lost
-                safe = len(synced or b"")
-                tear = rng.randint(safe, len(data))
-                data[tear:] = rng.choice([b"", bytes(len(data) - tear)])
+            elif synced != data:
+                _tear(data, synced or b"", rng)
         return found
 
     def rot(self, rng):

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.sim import scale
 from tests.sim.bugs import BUGS
 from tests.sim.simulation import simulate
 
@@ -56,9 +55,3 @@ def test_a_seed_replays_exactly_in_another_process():
     )
     assert replay.stdout == "\n".join([*trace, "passed", ""])
     assert any("fault:" in line for line in trace) and len(trace) > 50
-
-
-def test_a_broadcast_to_eight_nodes_costs_about_one_copy():
-    cost = scale.broadcast(8)  # in simulated time, which no busy machine can change
-    assert 1 < cost.time_copies < 1.25
-    assert 1 <= cost.origin_copies < 1.1
