@@ -113,21 +113,21 @@ def test_a_holder_that_fails_costs_a_get_only_its_blocks(fault, place, which, co
     play(a_holder_fails, fault, place, which, count)
 
 
-async def the_only_helper_is_dropped(stage):
-    """The block that it was asked for has been taken out of the first holder's order."""
-    content = stage.content(12)
-    first, second = await hold(stage, content, 2)
-    getter = await stage.add(rate=2 * RATE)
+async def the_helpers_drop_out(stage):
+    """The blocks that they were asked for have been taken out of the first holder's order."""
+    content = stage.content(14)
+    holders = await hold(stage, content, 3)
+    getter = await stage.add(rate=3 * RATE)
     for pipe in stage.network.pipes:
-        if pipe.route == (second.host, getter.host):
-            pipe.reset_after = BLOCK * 3 // 2
+        if pipe.route in [(helper.host, getter.host) for helper in holders[1:]]:
+            pipe.reset_after = stage.rng.randrange(BLOCK // 2, 4 * BLOCK)
     with trio.fail_after(2):
         assert await getter.node.get("x") == content
-    await stage.check_nothing_is_left([first, second, getter])
+    await stage.check_nothing_is_left([*holders, getter])
 
 
-def test_the_first_holder_is_asked_for_what_a_dropped_one_owed():
-    play(the_only_helper_is_dropped)
+def test_the_first_holder_is_asked_for_what_dropped_ones_owed():
+    play(the_helpers_drop_out)
 
 
 async def the_origin_fails(stage, fault, place):
