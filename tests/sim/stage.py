@@ -28,8 +28,8 @@ IN_MEMORY = {"memory": "4MiB"}
 ON_DISK = {"memory": 2 * BLOCK}
 
 
-def play(story, *args, seed=0):
-    """Runs ``async story(stage, *args)``. A logged bug or a broken protocol fails it."""
+def play(story, *args, seed=0, planted_bugs=0):
+    """Runs ``async story(stage, *args)``. A broken protocol fails it, or a logged bug that was not planted."""
 
     async def main():
         async with trio.open_nursery() as nursery:
@@ -50,7 +50,7 @@ def play(story, *args, seed=0):
     try:
         runtime.run(seed, main, on_log, _LIMITS)
     finally:
-        assert not complaints, "\n".join(complaints)
+        assert len(complaints) == planted_bugs, "\n".join(complaints)
 
 
 class Stage:

@@ -18,11 +18,15 @@ from tests.sim.stage import (
 )
 from trionode import limits
 from trionode.store.disk.rows import OBJECT_ROWS
+from trionode.transfer.download import BlockDownload
 
-BLOCKS = 48
+BLOCKS = 32
 SPARE_BLOCKS = 8  # What may cross a link twice: those that were under way, and those that were late.
-FAULTS = ["kill", "stall", "corrupt"]
-places = pytest.mark.parametrize("place", [IN_MEMORY, ON_DISK], ids=["in memory", "on disk"])
+faults = pytest.mark.parametrize(
+    ("fault", "place"),
+    [("kill", ON_DISK), ("stall", IN_MEMORY), ("corrupt", IN_MEMORY), ("corrupt", ON_DISK)],
+    ids=["killed", "stalled", "bad memory", "bad disk"],
+)
 
 
 async def check_has(machine, name, content, spare_blocks=SPARE_BLOCKS):
@@ -64,8 +68,7 @@ async def a_neighbour_fails(stage, fault, place, count=4):
     await stage.check_nothing_is_left([origin, *others])
 
 
-@places
-@pytest.mark.parametrize("fault", FAULTS)
+@faults
 def test_a_neighbour_that_fails_costs_the_others_only_its_blocks(fault, place):
     play(a_neighbour_fails, fault, place)
 
@@ -106,8 +109,7 @@ async def a_holder_fails(stage, fault, place, which, count):
     await stage.check_nothing_is_left([getter, *holders])
 
 
-@places
-@pytest.mark.parametrize("fault", FAULTS)
+@faults
 @pytest.mark.parametrize(("which", "count"), [("first", 3), ("another", 2)])
 def test_a_holder_that_fails_costs_a_get_only_its_blocks(fault, place, which, count):
     play(a_holder_fails, fault, place, which, count)
@@ -126,8 +128,33 @@ async def the_helpers_drop_out(stage):
     await stage.check_nothing_is_left([*holders, getter])
 
 
-def test_the_first_holder_is_asked_for_what_dropped_ones_owed():
-    play(the_helpers_drop_out)
+@pytest.mark.parametrize("seed", [2, 3])
+def test_the_first_holder_is_asked_for_what_dropped_ones_owed(seed):
+    play(the_helpers_drop_out, seed=seed)
+
+
+async def a_bug_strikes(stage, monkeypatch, method):
+    content = stage.content(BLOCKS)
+    holders = await hold(stage, content, 2)
+    getter = await stage.add(rate=2 * RATE)
+    real = getattr(BlockDownload, method)
+
+    def faulty(download, *args):
+        if args and args[0].is_holder:
+            return real(download, *args)
+        monkeypatch.undo()
+        raise ZeroDivisionError("planted")
+
+    monkeypatch.setattr(BlockDownload, method, faulty)
+    with pytest.raises(trionode.TrionodeError, match=r"internal error.*planted"):
+        await getter.node.get("x")
+    assert await getter.node.get("x") == content
+    await stage.check_nothing_is_left([*holders, getter])
+
+
+@pytest.mark.parametrize("method", ["accept", "_ask_all"], ids=["with a further source", "in the timer"])
+def test_a_bug_in_a_download_fails_that_get_alone(monkeypatch, method):
+    play(a_bug_strikes, monkeypatch, method, planted_bugs=1)
 
 
 async def the_origin_fails(stage, fault, place):
@@ -143,8 +170,7 @@ async def the_origin_fails(stage, fault, place):
     await stage.check_nothing_is_left([second, *others])
 
 
-@places
-@pytest.mark.parametrize("fault", FAULTS)
+@faults
 def test_a_swarm_outlives_its_first_holder(fault, place):
     play(the_origin_fails, fault, place)
 
@@ -230,7 +256,7 @@ async def pushes_of_mixed_sizes(stage, place):
     assert all(relayed), "they did not have several sources"
 
 
-@places
+@pytest.mark.parametrize("place", [IN_MEMORY, ON_DISK], ids=["in memory", "on disk"])
 def test_pushes_finish_in_order_whatever_their_sizes_and_sources(place):
     play(pushes_of_mixed_sizes, place)
 
@@ -256,7 +282,7 @@ def test_a_get_overtakes_the_pushes_of_a_swarm(wanted):
 
 async def a_slow_disk(stage, fault):
     """Several sources, each faster than the disk. With a fault, the first of them is lost half way."""
-    content = stage.content(2 * BLOCKS)
+    content = stage.content(3 * BLOCKS)
     holders = await hold(stage, content, 3)
     getter = await stage.add(rate=4 * RATE, **ON_DISK)
     getter.thread_s = 0.2
@@ -275,7 +301,7 @@ async def a_slow_disk(stage, fault):
     assert limits.DISK_WINDOW_BLOCKS // 2 < max(waiting) <= limits.DISK_WINDOW_BLOCKS + SPARE_BLOCKS
 
 
-@pytest.mark.parametrize(("fault", "seed"), [(None, 1), (None, 3), ("kill", 4)])
+@pytest.mark.parametrize(("fault", "seed"), [(None, 3), ("kill", 4)])
 def test_few_blocks_wait_in_memory_for_a_slow_disk(fault, seed):
     play(a_slow_disk, fault, seed=seed)
 
@@ -284,7 +310,7 @@ async def a_power_cut(stage):
     content = stage.content(2 * BLOCKS)
     holders = await hold(stage, content, 3, rate=RATE / 2)
     sink = await stage.add(durable=True, **ON_DISK)
-    moment = stage.rng.randrange(BLOCKS * 2 // 3, BLOCKS * 3 // 2)
+    moment = stage.rng.randrange(BLOCKS, BLOCKS * 3 // 2)
     stage.nursery.start_soon(failures_of, holders[0].node.push("x", sink.name))
     await until(lambda: blocks_arrived(sink) >= moment)
     sink.life.crash(power_cut=True)

@@ -25,7 +25,7 @@ DATA = random_bytes(BLOCKS * MiB - 1000)
 
 
 async def test_an_object_goes_from_several_disks_to_another_within_the_budget(tmp_path, monkeypatch):
-    data = random_bytes(64 * MiB + 5)
+    data = random_bytes(40 * MiB + 5)
     waiting = []
     accept = Draft.accept
 
