@@ -22,6 +22,9 @@ class Feed:
         self.left, self.most = memoryview(b"".join(parts)), most
         self.reads, self.got = 0, []
 
+    async def gather(self, count):
+        pass
+
     async def receive_into(self, buffer):
         self.reads += 1
         count = len(self.left[: len(buffer)][: self.most])

@@ -225,6 +225,9 @@ class Stream:
     def send_nowait(self, data):
         return 0 if self._closed else self._out.write(data)
 
+    async def gather(self, count):
+        pass
+
     async def receive_into(self, buffer):
         return await self._in.read_into(buffer)
 

@@ -126,6 +126,7 @@ class FrameReader:
         try:
             with scope:
                 while done < header.length:
+                    await self._stream.gather(header.length - done)
                     count = await self._receive(place[done : done + _PIECE_BYTES])
                     checksum.update(place[done : done + count])
                     done += count

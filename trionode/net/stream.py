@@ -29,6 +29,9 @@ class Stream(Protocol):
     def send_nowait(self, data: bytes) -> int:
         """Send what goes without waiting, perhaps nothing, and return its length. Never raises."""
 
+    async def gather(self, count: int) -> None:
+        """``count`` more bytes are sure to come. It may wait a little for many of them, so as to read them at once."""
+
     async def receive_into(self, buffer: memoryview) -> int:
         """Receive at least one byte into ``buffer`` and return the count, or 0 at the end of the stream."""
 

@@ -23,9 +23,11 @@ _HAS_SENDMSG = hasattr(socket.socket, "sendmsg")
 _HAS_SENDFILE = sys.platform == "linux"  # Elsewhere it takes other arguments, and no shared memory.
 _MSG_MORE = getattr(socket, "MSG_MORE", 0)
 _BUFFERS_PER_CALL = 1024  # IOV_MAX
-# A read that falls short of both this and its buffer has emptied the socket. While a longer one is being
-# copied, more tends to arrive, so it is worth reading again before waiting.
+# A read that falls short of its buffer has emptied the socket. But on loopback, more tends to arrive while
+# this much is being copied, so it is worth reading again before waiting.
 _TRICKLE_BYTES = 64 * limits.KiB
+_GATHERED_BYTES = 512 * limits.KiB
+_GATHER_S = 0.1  # Then it takes what there is, so that a slow link is not taken for a silent one.
 _DRAIN_READS = 64  # This bounds the work of closing, when the sender never stops.
 
 _UNSENT_BYTES = 128 * limits.KiB  # A control frame waits behind no more than this in the kernel.
@@ -170,6 +172,19 @@ class TcpStream:
         except OSError:
             return 0
 
+    async def gather(self, count: int) -> None:
+        """A paced flow comes a few packets at a time, and waking for each would cost more than all else."""
+        if not self._drained or self._is_loopback or not linux.LINUX:
+            return
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, min(count, _GATHERED_BYTES))
+        try:
+            with trio.move_on_after(_GATHER_S):
+                await wait_until(trio.lowlevel.wait_readable, self.socket)
+        finally:
+            if self.socket.fileno() >= 0:
+                self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)
+        self._drained = False
+
     async def receive_into(self, buffer: memoryview) -> int:
         while True:
             if self._drained:
@@ -179,7 +194,7 @@ class TcpStream:
             except BlockingIOError:
                 self._drained = True
             else:
-                self._drained = count < _TRICKLE_BYTES and count < len(buffer)
+                self._drained = count < len(buffer) and (count < _TRICKLE_BYTES or not self._is_loopback)
                 return count
 
     def unacknowledged_s(self) -> float:

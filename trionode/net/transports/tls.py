@@ -71,6 +71,9 @@ class TlsStream:
     def send_nowait(self, data: bytes) -> int:
         return 0  # Once encrypted, a record must go whole, and that may mean waiting.
 
+    async def gather(self, count: int) -> None:
+        """Some of those bytes may have left the socket already, so it cannot be told how many to wait for."""
+
     async def receive_into(self, buffer: memoryview) -> int:
         # This never sends. What reading may queue (a key update) leaves with the writer's next piece.
         while not self._closed:

@@ -106,6 +106,9 @@ class WebSocketStream:
     def send_nowait(self, data: bytes) -> int:
         return 0  # The library cannot send without waiting.
 
+    async def gather(self, count: int) -> None:
+        """Some of those bytes may have left the socket already, so it cannot be told how many to wait for."""
+
     async def receive_into(self, buffer: memoryview) -> int:
         while not self._scope.cancel_called:
             if self._unread:
