@@ -18,7 +18,7 @@ _MEMORY = 0.8  # How much of an average is left after each new sample.
 _SLACK_S = 0.005  # Work for this long is asked beyond need, since neither end runs all the time.
 _DEPTH_TRIPS = 3  # A source is asked for what it delivers in this many round trips.
 _LATE = 3.0  # A block is late after this many times the usual wait.
-_LEAST_PATIENCE_S = 0.08  # A busy machine pauses for this long.
+_LEAST_PATIENCE_S = 0.15  # A busy machine pauses for this long.
 _FIRST_WAIT_S = 0.3  # The usual wait, until there has been one.
 
 
