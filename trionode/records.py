@@ -38,7 +38,7 @@ class Progress:
     """How far one call has come with one peer."""
 
     peer: str
-    """The source of a get, the target of a push, or this node."""
+    """The holder that a get asked, though others may help; the target of a push; or this node."""
     done_bytes: int
     total_bytes: int
 

@@ -232,7 +232,8 @@ async def test_a_relay_that_fails_half_way_is_routed_around(fate):
             await origin.push(ref, [*names[:3], "relay", *names[3:]], progress=strike)
         assert list(caught.value.failures) == ["relay"]
         assert (await origin.statistics()).bytes_sent <= 2 * 2 * len(DATA)
-        assert [(await node.statistics()).bytes_received for node in others] == [2 * len(DATA)] * 7
+        for node in others:  # A late block is asked of a second source, so a few may come twice.
+            assert 2 * len(DATA) <= (await node.statistics()).bytes_received < 2.5 * len(DATA)
 
 
 async def test_a_failed_target_does_not_stop_a_push_that_takes_several_messages(monkeypatch):

@@ -20,7 +20,7 @@ from .pulls import BlockPull
 from .ranges import BlockRange
 from .sources import Sources
 
-_EXPECTED_BLOCKS = 3  # About this many of the holder's order are on their way at any time.
+_EXPECTED_BLOCKS = 3  # Beside other holders, at least this many of the order are on their way at any time.
 _SHARED_CREDIT = 2  # What the holder's order gets of a disk's few buffers, if other sources need them too.
 _SHORTEST_REST_S = 0.005
 _QUICK_S = 0.03  # A neighbour that sends a block in this time keeps up in any case.
@@ -68,6 +68,7 @@ class BlockDownload:
         self._dropped: list[str] = []
         self._credit = 0
         self._expected_from = 0  # The blocks of the order before this are not waited for again.
+        self._expected_count = 0
         self._asks_holder = False
         self._placed: dict[int, BlockPull] = {}  # The pull that last began to receive a block in its place.
         self._moving = 0  # How many blocks wait to be moved to their place.
@@ -86,6 +87,8 @@ class BlockDownload:
                 self._end_part(place)
         if self._planner.missing_count and self.holder.usable:
             self._credit = self._room_for_order(is_shared=bool(other_holders))
+            if other_holders:
+                self._credit = min(self._credit, _EXPECTED_BLOCKS)
             self._order = self._open(self.holder, runs_of_ones(self._planner.missing), shares)
             for peer in other_holders:
                 self._other_holders.append(peer.name)
@@ -137,6 +140,7 @@ class BlockDownload:
             if not is_useful and name in self._pulls:
                 self._pulls[name].end(None)
         self._neighbours = names or self._neighbours
+        self._grant_credit()
         self._start_watching()
         self._settle()
 
@@ -146,6 +150,7 @@ class BlockDownload:
             # What was expected may have been left out of the order, and then comes only if it is wanted.
             self._planner.forget_requests(self.holder.name)
             self._planner.offered(self.holder.name, range(self._numbering.count))
+            self._grant_credit()
             self._start_watching()
             self._ask(self._order)
 
@@ -165,6 +170,7 @@ class BlockDownload:
             self._order = None
         if isinstance(ending, ErrorReport):
             self._close()
+        self._grant_credit()
         self._ask_all()
 
     def waits_for(self, pull: BlockPull) -> bool:
@@ -211,15 +217,24 @@ class BlockDownload:
             pace.seconds_for(limits.BLOCK_BYTES) < max(2 * self._order_pace_s, _QUICK_S) for pace in paces
         )
 
+    @property
+    def _is_beside_holders(self) -> bool:
+        """Whether the order comes in sequence, while other holders are asked for blocks of it."""
+        if self._order is None or self._neighbours or self._asks_holder:
+            return False
+        return any(name in self._pulls for name in self._other_holders)
+
     def _expect_order(self) -> None:
-        """Keep the other holders off the blocks that the order is about to bring."""
-        if self._order is None or not self._other_holders or self._neighbours or self._asks_holder:
-            return
-        while self._planner.count_asked(self.holder.name) < _EXPECTED_BLOCKS:
-            block = self._planner.missing.find(1, self._expected_from)
-            if block < 0 or not self._planner.expect(self.holder.name, block, trio.current_time()):
-                return
-            self._expected_from = block + 1
+        """Keep the other holders off the blocks that the order brings next. It gets credit for only those."""
+        if self._is_beside_holders:
+            depth = max(_EXPECTED_BLOCKS, self._sources.pace(self.holder).depth_bytes / limits.BLOCK_BYTES)
+            while self._planner.count_asked(self.holder.name) < depth:
+                block = self._planner.missing.find(1, self._expected_from)
+                if block < 0:
+                    break
+                self._expected_count += self._planner.expect(self.holder.name, block, trio.current_time())
+                self._expected_from = block + 1
+        self._grant_credit()
 
     def _room_for_order(self, *, is_shared: bool) -> int:
         room = sum([part.room.room for part in self.parts if not part.ended.is_set()])
@@ -229,6 +244,8 @@ class BlockDownload:
         order = self._order
         if order is not None and self._credit < order.chunks + self._planner.missing_count:
             credit = order.chunks + self._room_for_order(is_shared=len(self._pulls) > 1)
+            if self._is_beside_holders:
+                credit = min(credit, self._expected_count)
             if credit > self._credit:
                 self._credit = credit
                 order.grant(credit)

@@ -70,6 +70,10 @@ class _Source:
         self.delivered_at = -math.inf
 
 
+def _any_has(sources: list[_Source], block: int) -> bool:
+    return any(source.has[block] for source in sources)
+
+
 class Planner:
     """Owns, for one download, what is missing, who has it, and who has been asked.
 
@@ -201,15 +205,14 @@ class Planner:
 
     def _rarest(self, source: _Source, is_last_resort: bool) -> int | None:
         offers = source.offers
+        preferred = self._prompt_sources(source) if is_last_resort else []
         looked_at: list[int] = []
         candidates: list[int] = []
         while offers and len(candidates) < _CANDIDATES and len(looked_at) < _LOOKED_AT + len(self._askers):
             block = offers.pop()
             if self.missing[block]:
                 looked_at.append(block)
-                if block not in self._askers and not (
-                    is_last_resort and self._has_prompt_source(block, source)
-                ):
+                if block not in self._askers and not (preferred and _any_has(preferred, block)):
                     candidates.append(block)
         offers += reversed(looked_at)
         if not candidates:
@@ -218,16 +221,15 @@ class Planner:
             block = self._random.choice(candidates)
         else:
             block = min(candidates, key=lambda block: (self._copies[block], -block))
-        if not self._is_prompt(source, block) and self._has_quicker_source(block, source):
+        if not self._is_prompt(source) and self._has_quicker_source(block, source):
             return None
         return block
 
-    def _is_prompt(self, source: _Source, block: int) -> bool:
-        return source.pace.seconds_for(self._bytes_of(block)) <= self.patience_s
+    def _is_prompt(self, source: _Source) -> bool:
+        return source.pace.seconds_for(self._bytes_of(0)) <= self.patience_s
 
-    def _has_prompt_source(self, block: int, besides: _Source) -> bool:
-        others = (one for one in self._sources.values() if one is not besides)
-        return any(one.has[block] and self._is_prompt(one, block) for one in others)
+    def _prompt_sources(self, besides: _Source) -> list[_Source]:
+        return [one for one in self._sources.values() if one is not besides and self._is_prompt(one)]
 
     def _has_quicker_source(self, block: int, slow: _Source) -> bool:
         size = self._bytes_of(block)
