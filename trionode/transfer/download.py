@@ -23,6 +23,7 @@ from .sources import Sources
 _EXPECTED_BLOCKS = 3  # Beside other holders, at least this many of the order are on their way at any time.
 _SHARED_CREDIT = 2  # What the holder's order gets of a disk's few buffers, if other sources need them too.
 _SHORTEST_REST_S = 0.005
+_NEWS_BEHIND_S = 0.0005
 _QUICK_S = 0.03  # A neighbour that sends a block in this time keeps up in any case.
 
 
@@ -323,8 +324,17 @@ class BlockDownload:
             self._store(name, block, data, checksum, aside=False)
         if len(self._pulls) > 1 or self._asks_holder or self._order is None:
             self._expect_order()
-            self._ask(pull)
+            if name in self._neighbours and self._sources.pace(pull.peer).seconds_for(len(data)) > _QUICK_S:
+                self._sources.background.start_soon(self._ask_after_news, pull)
+            else:
+                self._ask(pull)
         self._settle()
+
+    async def _ask_after_news(self, pull: BlockPull) -> None:
+        """What a neighbour got while it sent a block is told right behind that block, and is the rarest."""
+        await trio.sleep(_NEWS_BEHIND_S)
+        if pull.download is not None:
+            self._ask(pull)
 
     async def _move(self, rival: BlockPull, name: str, block: int, data: memoryview, checksum: int) -> None:
         """A block won a race against a source that was receiving it in its place."""

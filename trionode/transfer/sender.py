@@ -39,7 +39,7 @@ from .traffic import TrafficTable
 _OPEN_PULLS = 65_536
 _OPEN_SMALL_WINDOWS = 16
 _NEWS_S = (
-    0.008  # What there is to tell is gathered this long, so that quick links do not mean a message a block.
+    0.003  # What there is to tell is gathered this long, so that quick links do not mean a message a block.
 )
 
 
