@@ -8,8 +8,10 @@ import pytest
 import trio
 from msgspec.structs import replace
 
+from tests.cli.support import TRIONODE
 from tests.objects.test_go_betweens import split_cluster
 from tests.support import KiB, MiB
+from tests.support.clusters import proxied_pair
 from tests.support.waiting import PATIENCE_S
 from trionode.cli import progress_display, transfer_text
 from trionode.cli.output import render
@@ -110,3 +112,13 @@ def test_a_get_has_one_bar_for_the_fetch_whichever_holder_is_asked(monkeypatch):
             ("saving", 10),
         ]
         assert " 99%" in [column.render(display.tasks[0]).plain for column in display.columns[2:]]
+
+
+async def test_a_push_to_all_names_the_nodes_that_it_leaves_out():
+    async with proxied_pair(peer_timeout=60) as (near, _, proxy):
+        await near.put(b"x", name="x")
+        near._parts.cluster.peers["far"].silence_s = 6
+        proxy.freeze()
+        command = [*TRIONODE, "push", "x", "--all", "--node", str(near._local_address)]
+        done = await trio.run_process(command, capture_stdout=True, capture_stderr=True)
+    assert b"left out far, which near does not hear from" in done.stderr

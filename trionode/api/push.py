@@ -47,4 +47,8 @@ async def push(
 def warn_of_skipped(answer: Copied) -> None:
     """Logged here and not at the host, so that the caller's own program sees it."""
     for name in answer.skipped:
-        log.warning("node %r got no copy, because it has been silent: push to it once it is back", name)
+        log.warning(
+            "node %r got no copy, because it is silent or out of reach: "
+            "push to it once it is back, or from a node that reaches it",
+            name,
+        )

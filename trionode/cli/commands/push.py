@@ -39,8 +39,15 @@ async def push(
     size = sum([(await session.stat(ref)).size for ref in dict.fromkeys(refs)])
     to = list(dict.fromkeys(merged(chosen)))
     if everyone:
-        alive = [peer.name for peer in await session.peers() if peer.alive]
+        peers = await session.peers()
+        alive = [peer.name for peer in peers if peer.alive]
         to = sorted([node_name(session), *alive])
+        left_out = sorted(peer.name for peer in peers if not peer.alive)
+        if left_out:
+            note(
+                f"warning: left out {', '.join(left_out)}, which {node_name(session)} does not hear from: "
+                "push again later, or with --node through a node that does"
+            )
         if not alive:
             note(f"warning: {to[0]} has no live peers; start one with `trionode run --peers ADDRESS`")
     start = trio.current_time()
