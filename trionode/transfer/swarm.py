@@ -31,7 +31,7 @@ class Change(NamedTuple, Generic[M]):
 
 
 class _Seat:
-    def __init__(self, deals: int) -> None:
+    def __init__(self, deals: float) -> None:
         self.used_at = deals  # How many blocks the swarm had been dealt when this seat last was.
         self.latest: deque[Block] = deque(maxlen=_DEALT_AGAIN)
 
@@ -47,9 +47,9 @@ class Swarm(Generic[M]):
         self.seats: dict[M, _Seat] = {}
         self._waiting: dict[M, None] = {}  # Longest first.
         self._benched: dict[M, None] = {}
-        self._deals = 0
-        self._probed_at = 0
-        self._ticked_at = 0
+        self._deals = 0.0
+        self._probed_at = 0.0
+        self._ticked_at = 0.0
 
     def join(self, member: M, name: str) -> None:
         self.names[member] = name
@@ -66,15 +66,15 @@ class Swarm(Generic[M]):
             self._unbench()
         return self._fill_seats([])
 
-    def deal(self, member: M, block: Block) -> Change[M] | None:
-        """``member`` is being sent this block."""
+    def deal(self, member: M, block: Block, share: float = 1.0) -> Change[M] | None:
+        """``member`` is being sent this block, which is this share of a whole one."""
         id, index = block
         is_new = not self.dealt[id][index]
         self.dealt[id][index] = 1
         seat = self.seats.get(member)
         if seat is None or not is_new:
             return None
-        self._deals += 1
+        self._deals += share
         seat.used_at = self._deals
         seat.latest.append(block)
         if len(self.names) == 1:

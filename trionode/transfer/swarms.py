@@ -2,6 +2,7 @@
 
 from itertools import chain
 
+from .. import limits
 from ..store.copy import block_count
 from ..wire.peer_messages import Neighbours, Pull
 from .block_send import BlockSend
@@ -37,7 +38,8 @@ class _Member:
 
     def deal(self, block: int) -> None:
         place, index = self._numbering.locate(block)
-        _apply(self.swarm, self.swarm.deal(self, (self.send.ids[place], index)))
+        share = self._numbering.bytes_of(block) / limits.BLOCK_BYTES
+        _apply(self.swarm, self.swarm.deal(self, (self.send.ids[place], index), share))
 
     def revive(self, blocks: list[Block]) -> None:
         for id, index in blocks:
