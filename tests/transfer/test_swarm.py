@@ -73,7 +73,7 @@ def test_only_a_benched_members_blocks_are_dealt_twice_and_every_order_ends(memb
     may_repeat = Counter()
     real_deal = swarm.deal
 
-    def deal(member, block):
+    def deal(member, block, share):
         change = real_deal(member, block)
         may_repeat.update(index for _, index in (change.undealt if change else ()))
         return change
