@@ -26,7 +26,7 @@ from trionode.transfer.sends import SmallSend
 
 LARGE = random_bytes(6 * MiB + 5)
 SMALL = random_bytes(1000)
-OTHER = random_bytes(3 * MiB, seed=1)
+OTHER = random_bytes(5 * MiB, seed=1)  # A get of a shorter one would overtake that of LARGE.
 
 
 class Bug:
