@@ -331,7 +331,7 @@ class Session:
         await push.push(self._context, objs, targets, inbox, progress)
 
     async def broadcast(self, objs: Obj | Iterable[Obj], *, progress: ProgressCallback | None = None) -> None:
-        """Push to every live node. They relay to each other, so this takes about one copy's time.
+        """Push to every live node. They pass on the blocks of objects of 64 KiB or more to each other.
 
         A node that has been silent is skipped, with a warning in the log.
 

@@ -349,7 +349,7 @@ class Session(SessionBase):
         progress: ProgressCallback | None = None,
         timeout: float | None = None,
     ) -> None:
-        """Push to every live node. They relay to each other, so this takes about one copy's time.
+        """Push to every live node. They pass on the blocks of objects of 64 KiB or more to each other.
 
         A node that has been silent is skipped, with a warning in the log.
 

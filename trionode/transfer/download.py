@@ -271,22 +271,22 @@ class BlockDownload:
         """Turn to the holder, or end, if the other sources leave nothing to wait for."""
         if self._closed:
             return
-        others = [pull for pull in self._pulls.values() if pull is not self._order]
-        idle_s = trio.current_time() - self._arrived_at
-        is_starved = idle_s >= self._sources.timing.suspect_s / 2
         if not self._planner.missing_count:
             if not self._moving:
                 self._close()
         elif self._order is not None:
-            if self._neighbours and (not others or is_starved):
+            if self._neighbours and (len(self._pulls) == 1 or self._is_starved()):
                 self._start_asking_holder()
         elif isinstance(self._holder_ending, LinkLostError) and self.holder.usable:
             self._close()  # It is back, and the next download will have it.
-        elif not self._planner.asked_count and (is_starved or not self._may_offer_more(others)):
+        elif not self._planner.asked_count and (self._is_starved() or not self._may_offer_more()):
             self._close()
 
-    def _may_offer_more(self, pulls: list[BlockPull]) -> bool:
-        return any(self._is_waiting_for_disk or not pull.has_spoken for pull in pulls)
+    def _is_starved(self) -> bool:
+        return trio.current_time() - self._arrived_at >= self._sources.timing.suspect_s / 2
+
+    def _may_offer_more(self) -> bool:
+        return any(self._is_waiting_for_disk or not pull.has_spoken for pull in self._pulls.values())
 
     @property
     def _is_waiting_for_disk(self) -> bool:
