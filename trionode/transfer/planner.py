@@ -191,7 +191,8 @@ class Planner:
         source has, or what is late.
         """
         source = self._sources[name]
-        depth_bytes = source.pace.depth_bytes
+        # Others want the same blocks of a last resort. One at a time, we take different ones, and swap them.
+        depth_bytes = limits.BLOCK_BYTES if is_last_resort else source.pace.depth_bytes
         chosen: list[int] = []
         while source.asked_bytes < depth_bytes:
             block = self._rarest(source, is_last_resort) if len(chosen) < most else None
