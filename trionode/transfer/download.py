@@ -23,6 +23,7 @@ from .sources import Sources
 _EXPECTED_BLOCKS = 3  # Beside other holders, at least this many of the order are on their way at any time.
 _SHARED_CREDIT = 2  # What the holder's order gets of a disk's few buffers, if other sources need them too.
 _SHORTEST_REST_S = 0.005
+_SWAP_S = 0.02  # Between blocks asked of a spared holder, so that neighbours can swap those that they got.
 _NEWS_BEHIND_S = 0.0005
 _QUICK_S = 0.03  # A neighbour that sends a block in this time keeps up in any case.
 
@@ -78,6 +79,7 @@ class BlockDownload:
             None  # The time from block to block of the order, once that has ended.
         )
         self._dealt_at = 0.0
+        self._repeat_asked_at = 0.0
         self._is_watching = False
         self._closed = False
 
@@ -199,10 +201,14 @@ class BlockDownload:
         is_spared = pull is self._order and self._spares_holder()
         if is_spared and now < self._dealt_at + self._planner.patience_s / 2:
             return  # Its last blocks may still be on their way to the neighbours.
+        if is_spared and now < self._repeat_asked_at + _SWAP_S:
+            return
         blocks = self._planner.choose(pull.peer.name, now, most, is_last_resort=is_spared)
         if not blocks:
             return
         pull.want(blocks)
+        if is_spared:
+            self._repeat_asked_at = now
         # A neighbour's blocks have been dealt, so the order leaves them out. Another holder's have not.
         if pull.peer.name in self._other_holders and self._order is not None and not self._asks_holder:
             self._order.link.send(Unwant(self._order.token, runs_of(blocks)))
