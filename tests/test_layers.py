@@ -14,7 +14,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 LAYERS = [
     "errors limits concurrency linux records ulimits",
-    *"wire values store net mesh transfer objects names upkeep tasks host api".split(),  # noqa: SIM905
+    *"wire values delta store net mesh transfer objects names upkeep tasks host api".split(),  # noqa: SIM905
     "settings world",
     "wiring",
     "node client blocking testing",
@@ -123,6 +123,6 @@ def test_the_beam_runner_uses_only_the_public_api(imports):
 
 @pytest.mark.parametrize("statement", ["trionode.open_node", "trionode.blocking"])
 def test_heavy_packages_are_imported_only_where_they_are_used(statement):
-    heavy = "cryptography trio_websocket rich prompt_toolkit hypercorn torch pandas pyarrow".split()  # noqa: SIM905
+    heavy = "cryptography trio_websocket rich prompt_toolkit hypercorn torch pandas pyarrow zstandard".split()  # noqa: SIM905
     program = f"import sys, trionode; {statement}; print([name for name in {heavy} if name in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True).strip() == "[]"
