@@ -1,4 +1,4 @@
-"""Measure trionode against its targets, beside bare trio, Ray, Dask and torch's Gloo.
+"""Measure trionode against its targets, beside bare trio, Ray, Dask, torch's Gloo and rsync.
 
 Each workload runs in a private network of its own. A baseline is skipped if it is not installed.
 To merge, tabulate or plot saved results, see python -m tools.bench.report.
@@ -6,6 +6,7 @@ To merge, tabulate or plot saved results, see python -m tools.bench.report.
 
 import argparse
 import compileall
+import shutil
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,8 +16,10 @@ from tools.bench import machine, results, table, workloads
 from tools.bench.isolation import run_isolated
 from tools.bench.rounds import Run
 
-# Each with the module that it needs.
-SYSTEMS = {"trionode": "trionode", "bare": "trio", "ray": "ray", "dask": "distributed", "gloo": "torch"}
+# Each with the module or the program that it needs.
+MODULES = {"trionode": "trionode", "bare": "trio", "ray": "ray", "dask": "distributed", "gloo": "torch"}
+PROGRAMS = {"rsync": "rsync"}
+SYSTEMS = MODULES | PROGRAMS
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -28,7 +31,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, metavar="N", help="instead of each workload's own number")
     parser.add_argument("--list", action="store_true", help="describe the workloads")
     args = parser.parse_args()
-    installed = [system for system, module in SYSTEMS.items() if find_spec(module)]
+    installed = [system for system, module in MODULES.items() if find_spec(module)]
+    installed += [system for system, program in PROGRAMS.items() if shutil.which(program)]
     args.systems = args.only.split(",") if args.only else installed
     for what, asked, known in (
         ("workload", args.workloads, workloads.names()),
@@ -51,9 +55,9 @@ def main() -> int:
         return 0
     if reason := netns.why_unavailable():
         sys.exit(reason)
-    for system, module in SYSTEMS.items():
+    for system, needed in SYSTEMS.items():
         if not args.only and system not in args.systems:
-            print(f"running without {system}, because {module} is not installed", file=sys.stderr)
+            print(f"running without {system}, because {needed} is not installed", file=sys.stderr)
     # As pip does for the baselines. Where Python may not write bytecode, each node would compile it anew.
     for folder in "trionode", "tools":
         compileall.compile_dir(machine.ROOT / folder, quiet=1)

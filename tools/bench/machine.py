@@ -30,6 +30,8 @@ def describe() -> dict[str, str]:
     for package in PACKAGES:
         with suppress(metadata.PackageNotFoundError):
             setting[package] = metadata.version(package)
+    with suppress(FileNotFoundError):
+        setting["rsync"] = subprocess.check_output(["rsync", "--version"], text=True).split()[2]
     with suppress(OSError, subprocess.CalledProcessError):
         git = ["git", "describe", "--always", "--dirty"]
         setting["commit"] = subprocess.check_output(git, cwd=ROOT, text=True, stderr=subprocess.PIPE).strip()
