@@ -14,7 +14,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 LAYERS = [
     "errors limits concurrency linux records ulimits",
-    *"wire values delta store net mesh transfer objects names upkeep tasks host api".split(),  # noqa: SIM905
+    *"wire values delta store net mesh transfer objects patches names upkeep tasks host api".split(),  # noqa: SIM905
     "settings world",
     "wiring",
     "node client blocking testing",

@@ -16,7 +16,7 @@ RECORDS = {
     "PeerInfo": "name address alive workers",
     "Progress": "peer done_bytes total_bytes",
     "Statistics": "bytes_sent bytes_received bytes_sent_from_memory bytes_sent_from_disk chunks_sent "
-    "scheduler_steps objects memory_used disk_used workers",
+    "scheduler_steps objects memory_used disk_used workers bytes_saved",
 }
 
 METHODS = {
@@ -83,6 +83,6 @@ def test_the_signatures():
     assert parameters(trionode.testing.open_cluster) == "n, **options"
     assert parameters(trionode.open_node) == (
         "*, name=None, listen=None, advertise=None, peers=(), secret=None, tls=False, memory=None, disk=None, "
-        "data_dir=None, workers=0, resources=None, peer_timeout=30, allow_pickle=True, drain=False, "
+        "data_dir=None, workers=0, resources=None, peer_timeout=30, allow_pickle=True, drain=False, delta=True, "
         "code=None, env=None"
     )

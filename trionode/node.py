@@ -83,6 +83,7 @@ def open_node(
     peer_timeout: float = 30,
     allow_pickle: bool = True,
     drain: bool = False,
+    delta: bool = True,
     code: Code | None = None,
     env: Mapping[str, str] | None = None,
 ) -> AbstractAsyncContextManager[Node]:
@@ -116,6 +117,8 @@ def open_node(
         peer_timeout: Seconds of silence before the calls that need a peer fail.
         allow_pickle: If false, only bytes, arrays, plain data and paths can be put and got.
         drain: Whether to hand the named objects to other nodes before closing, as ``Node.drain`` does.
+        delta: Whether to send and receive only what changed when a name is replaced. If false, this node makes
+            no patches, asks for none and keeps no bases.
         code: Packages and modules, by import name, and folders. They go to the workers as they are now, with
             their data files, less what ``.gitignore`` lists. Tasks import from them, and run in the first folder.
         env: Environment variables for this session's tasks.
@@ -169,7 +172,14 @@ async def run_node(settings: Settings, world: World) -> AsyncIterator[Node]:
         try:
             async with open_background() as background:
                 parts = Parts(
-                    cluster, gate, disk_writer, settings.memory_bytes, environment, world, background
+                    cluster,
+                    gate,
+                    disk_writer,
+                    settings.memory_bytes,
+                    environment,
+                    world,
+                    background,
+                    delta=settings.delta,
                 )
                 try:
                     await _start(parts, settings, gate, listeners)

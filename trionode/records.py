@@ -54,9 +54,11 @@ class Statistics:
     chunks_sent: int
     scheduler_steps: int
     objects: int
-    """How many objects the store has a copy of, in memory or on disk."""
+    """How many objects the store has a copy of, in memory or on disk. Bases and patches are left out."""
     memory_used: int
     """The bytes that count towards the ``memory`` budget."""
     disk_used: int
     """The bytes that count towards the ``disk`` budget."""
     workers: int
+    bytes_saved: int = 0
+    """The bytes that this node did not have to receive, because it was sent only what had changed."""

@@ -43,6 +43,7 @@ class Settings:
         self.disk_bytes = None if options["disk"] is None else parse_size(options["disk"], "disk")
         self.resources = check_resources(options["resources"])
         self.drain = bool(options["drain"])
+        self.delta = bool(options["delta"])
         self.environment = Environment(options["code"], options["env"])
         self.server = server or self.data_dir is not None
         """Whether it is meant to stay: ``trionode run`` started it, or it has a data directory."""

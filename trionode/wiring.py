@@ -46,14 +46,21 @@ from .objects.keep import Keeper
 from .objects.push import Pusher
 from .objects.registry import Registry
 from .objects.saving import Saver
+from .patches.applying import PatchApplier
+from .patches.bases import Bases
+from .patches.making import PatchMaker
+from .patches.table import PatchTable
+from .patches.work import PatchWork
 from .store.copy import Copy
 from .store.copy_check import CopyCheck
 from .store.disk.writer import DiskWriter
+from .store.draft import Draft
 from .store.reading import Reading
 from .store.store import Store
 from .tasks.code.folders import CodeFolders
 from .tasks.executor.executor import Executor
 from .tasks.owner.owner import Owner
+from .transfer.arrivals import Arrival
 from .transfer.scheduler import Scheduler
 from .transfer.sender import Sender
 from .transfer.traffic import TrafficTable
@@ -80,6 +87,8 @@ class Parts:
         worker_environment: Mapping[str, str],
         world: World,
         background: Background,
+        *,
+        delta: bool,
     ) -> None:
         self.cluster = cluster
         self.background = background
@@ -88,6 +97,7 @@ class Parts:
         self.liveness = Liveness(cluster, self)
         self.membership = Membership(cluster, self.liveness, self.peer_router, gate, background, world.random)
         self._make_objects()
+        self._make_patches(enabled=delta)
         self._make_names()
         self._make_tasks(worker_environment, world)
         self._make_host()
@@ -101,6 +111,7 @@ class Parts:
             self.go_between.routes,
             self.keeper.routes,
             self.inboxes.routes,
+            self.patch_maker.routes,
             self.name_service.routes,
             self.name_sync.routes,
             self.claims.routes,
@@ -120,7 +131,7 @@ class Parts:
         self.registry = Registry(cluster.name, cluster.me.member.incarnation, self.store)
         self.saver = Saver(self.registry, cluster.timing)
         self.holds = Holds(cluster, self.background, self.registry, self.repair_due)
-        self.fetcher = Fetcher(cluster, self.background, self.registry, self.holds, self.traffic)
+        self.fetcher = Fetcher(cluster, self.background, self.registry, self.holds, self, self.traffic)
         self.go_between = GoBetween(self.registry, self.fetcher)
         self.keeper = Keeper(
             cluster, self.background, self.registry, self.holds, self.fetcher, self.saver, self.repair_due
@@ -140,10 +151,24 @@ class Parts:
         self.inboxes = Inboxes(cluster, self.registry, self.keeper)
         self.pusher = Pusher(cluster, self.registry, self.keeper, self.inboxes)
 
+    def _make_patches(self, *, enabled: bool) -> None:
+        registry = self.registry
+        table = PatchTable(registry)
+        work = PatchWork()
+        self.bases = Bases(self.cluster, registry, table, enabled=enabled)
+        self.patch_maker = PatchMaker(
+            self.cluster, self.background, registry, self.fetcher, self.bases, table, work
+        )
+        self.patch_applier = PatchApplier(
+            registry, self.fetcher, self.reading, self.traffic, self.bases, table, work
+        )
+
     def _make_names(self) -> None:
         cluster = self.cluster
         registry = self.registry
-        self.name_service = NameService(cluster, registry, self.holds, self.saver, self.repair_due)
+        self.name_service = NameService(
+            cluster, registry, self.holds, self.saver, self.bases, self.repair_due
+        )
         self.name_sync = NameSync(cluster, self.name_service, self.holds)
         self.claims = Claims(cluster, self.name_service)
         self.publisher = Publisher(
@@ -284,6 +309,7 @@ class Parts:
             self.liveness.tick()
             self.fetcher.receiver.check_progress()
             self.sender.tick()
+            self.patch_maker.tick()
             self.owner.tick()
             self.clients.tick()
             self.accounts.reclaim()
@@ -326,6 +352,7 @@ class Parts:
         self.membership.compare_anew()
         self.traffic.forget(peer.name)
         self.holds.prune_soon()
+        self.bases.on_peer_forgotten()
         self.owner.on_forgotten(peer)
 
     def on_changed(self, peer: Peer) -> None:
@@ -354,7 +381,19 @@ class Parts:
         return self.memory_use.describe_readers()
 
     async def give_up_lineage(self, needed_bytes: int, helps: Callable[[Copy], bool]) -> bool:
+        if (
+            await self.patch_maker.give_way()
+        ):  # That costs some bytes on a link, and lineage may cost results.
+            return True
         return await self.owner.lineage_keeper.free_here(needed_bytes, helps)
+
+    def has_base(self, arrival: Arrival) -> bool:
+        return self.patch_applier.has_base(arrival)
+
+    async def patch(
+        self, arrival: Arrival, draft: Draft, holder: Peer, on_block: Callable[[int], None]
+    ) -> None:
+        await self.patch_applier.patch(arrival, draft, holder, on_block)
 
     def _print_task_output(self, submitter: int, output: str | LogEntry) -> None:
         self.accounts.print_output(submitter, output)

@@ -11,7 +11,10 @@ from random import Random
 
 import trio
 
+from tests.support.versions import first_version
+from tests.support.versions import next_version as next_weights
 from trionode import limits
+from trionode.concurrency import for_each
 from trionode.limits import KiB, MiB
 
 from . import runtime
@@ -175,6 +178,32 @@ async def slow_node(network, receivers, place):
 
 
 @scenario
+async def next_version(network, receivers, changed_share=0.02, slow=False):
+    """A broadcast to nodes that have the version before. One copy is the patch, as one receiver gets it."""
+    if slow:
+        network.rates[host(1)] = RATE / 10
+    old = first_version(LARGE_BYTES // _SHRINK)
+    new = next_weights(old, share=changed_share).tobytes()
+    async with cluster(network, 1 + receivers) as (origin, *others):
+        await origin.put(old.tobytes(), name="weights", copies="all")
+        await origin.put(new, name="weights", replace=True)
+        meter = Meter(network)
+        seconds = {}
+
+        async def push(node):
+            await origin.push("weights", [node.name])
+            seconds[node.name] = meter.seconds()
+
+        await for_each(others, push)
+        if slow:
+            del seconds["n1"]
+        patch_bytes = LARGE_BYTES - (await others[-1].statistics()).bytes_saved * _SHRINK
+        cost = meter.cost(receivers, patch_bytes, seconds=max(seconds.values()))
+        await _check_delivered(network, others, {"weights": new})
+    return cost
+
+
+@scenario
 async def gets_at_once(network, receivers):
     content = _content(LARGE_BYTES)
     async with cluster(network, 1 + receivers) as (origin, *others):
@@ -258,6 +287,9 @@ SCENARIOS = {
     "slow-middle": (functools.partial(slow_node, place=0.5), [8]),
     "slow-last": (functools.partial(slow_node, place=1), [8]),
     "small-objects": (functools.partial(broadcast, objects=128, object_bytes=256 * KiB), [8]),
+    "next-version": (next_version, [8, 64]),
+    "next-version-dense": (functools.partial(next_version, changed_share=0.3), [8]),
+    "next-version-slow": (functools.partial(next_version, slow=True), [8]),
     "gets": (gets_at_once, [8, 64]),
     "holders": (several_holders, []),
     "after-slow-get": (after_slow_get, []),

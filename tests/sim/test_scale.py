@@ -20,6 +20,13 @@ def test_many_small_objects_are_relayed_too():
     assert 1 < scale.broadcast(8, objects=128, object_bytes=256 * KiB).time_copies <= 1.5
 
 
+@pytest.mark.parametrize("slow", [False, True], ids=["equal", "one slow"])
+def test_a_patch_is_relayed(slow):
+    cost = scale.next_version(8, slow=slow)
+    assert 1 <= cost.origin_copies <= 1.5
+    assert cost.time_copies <= 3
+
+
 def test_four_holders_are_over_three_times_as_fast_as_one():
     assert 3.2 <= 1 / scale.several_holders().time_copies <= 4
 

@@ -801,6 +801,7 @@ def open_node(
     peer_timeout: float = 30,
     allow_pickle: bool = True,
     drain: bool = False,
+    delta: bool = True,
     code: Code | None = None,
     env: Mapping[str, str] | None = None,
     timeout: float | None = None,
@@ -835,6 +836,8 @@ def open_node(
         peer_timeout: Seconds of silence before the calls that need a peer fail.
         allow_pickle: If false, only bytes, arrays, plain data and paths can be put and got.
         drain: Whether to hand the named objects to other nodes before closing, as ``Node.drain`` does.
+        delta: Whether to send and receive only what changed when a name is replaced. If false, this node makes
+            no patches, asks for none and keeps no bases.
         code: Packages and modules, by import name, and folders. They go to the workers as they are now, with
             their data files, less what ``.gitignore`` lists. Tasks import from them, and run in the first folder.
         env: Environment variables for this session's tasks.
@@ -866,6 +869,7 @@ def open_node(
         peer_timeout=peer_timeout,
         allow_pickle=allow_pickle,
         drain=drain,
+        delta=delta,
         code=code,
         env=env,
         timeout=timeout,

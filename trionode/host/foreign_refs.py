@@ -44,7 +44,7 @@ class ForeignRefs:
         record = self._registry.records.get(message.id)
         if record is None:
             located = await self._ask_around(message.id)
-            record = self._registry.learn(located.descriptor, located.holders)
+            record = self._registry.learn_located(located)
         with self._registry.refer([record]):
             await self._holds.confirm(record)
             return ask.Refs([caller.account.add_ref(record.descriptor.id)])

@@ -49,6 +49,11 @@ class NameCalls:
             if message.copies != 1:
                 if name is not None and not message.replace:
                     self._name_service.check_free(name)  # before the bytes move, as well as after
+                replaced = None if name is None else self._name_service.table.resolve(name)
+                if (
+                    replaced is not None
+                ):  # The copies are made before the name can tell their keepers of this.
+                    records[0].base = records[0].base or replaced.descriptor.id
                 copies = await self._pusher.replicate(
                     records[0], message.copies, durable=name is not None, progress=caller.progress
                 )

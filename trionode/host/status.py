@@ -90,10 +90,11 @@ class Inspector:
             bytes_sent_from_disk=traffic.sent_from_disk,
             chunks_sent=self._sender.scheduler.chunks_sent + self._sender.express_chunks,
             scheduler_steps=self._sender.scheduler.steps,
-            objects=len(self._store.copies),
+            objects=len(self._store.copies) - len(self._store.spares),
             memory_used=self._store.memory_used,
             disk_used=self._store.disk_writer.space.used_bytes,
             workers=self._cluster.me.member.workers,
+            bytes_saved=self._traffic.saved_bytes,
         )
 
     async def cluster(self, largest: int) -> list[NodeStatus]:

@@ -14,9 +14,10 @@ from ..mesh.router import Routes
 from ..objects.holds import Holds
 from ..objects.registry import Record, Registry
 from ..objects.saving import Saver
+from ..patches.bases import Bases
 from ..wire.objects import NameState, Version, pages
 from ..wire.peer_messages import AskName, Merged, Names
-from .table import NameTable, check, labels
+from .table import NameTable, check, labels, winner
 
 
 def not_found(name: str) -> ObjectNotFoundError:
@@ -34,7 +35,13 @@ class NameService:
     """A change takes effect in memory at once, whatever the state of the disk, and reaches the disk after."""
 
     def __init__(
-        self, cluster: Cluster, registry: Registry, holds: Holds, saver: Saver, repair_due: Alarm
+        self,
+        cluster: Cluster,
+        registry: Registry,
+        holds: Holds,
+        saver: Saver,
+        bases: Bases,
+        repair_due: Alarm,
     ) -> None:
         self.table = NameTable()
         self._repair_due = repair_due
@@ -42,6 +49,7 @@ class NameService:
         self._registry = registry
         self._holds = holds
         self._saver = saver
+        self._bases = bases
         self._store = registry.store
         self._disk_writer = registry.store.disk_writer
         self._watchers = KeyedWaits()
@@ -105,8 +113,13 @@ class NameService:
 
     def describe(self, states: Sequence[NameState]) -> Names:
         versions = [version for state in states for version in state.versions]
-        holders = {version.descriptor.id: self.holders_of(version) for version in versions}
-        return Names(list(states), holders)
+        message = Names(list(states), {})
+        for version in versions:
+            found = self._registry.locate(self.record_of(version))
+            message.holders[version.descriptor.id] = found.holders
+            if found.base is not None:
+                message.bases[version.descriptor.id] = found.base
+        return message
 
     # Changes.
 
@@ -151,6 +164,7 @@ class NameService:
                 holders = message.holders.get(version.descriptor.id, ())
                 record = self._registry.learn(version.descriptor, holders)
                 record.names += 1
+                record.base = record.base or message.bases.get(version.descriptor.id)
                 copy = self._store.copies.get(version.descriptor.id)
                 if copy is not None and copy.kept:
                     self._saver.on_named(copy)
@@ -159,6 +173,7 @@ class NameService:
                 if version.copies > 1 and self._has_lost_a_holder(record):
                     self._repair_due.ring()  # the name may have come after the repair that followed the loss
                 self._watchers.notify(label)
+            self._tell_bases(old, new)
             for version in old.versions:
                 record = self.record_of(version)
                 record.names -= 1
@@ -166,6 +181,13 @@ class NameService:
                 if not record.names:
                     self._saver.on_unnamed(version.descriptor.id)
         self._holds.announce(unannounced)
+
+    def _tell_bases(self, old: NameState, new: NameState) -> None:
+        before = winner(old)
+        if before is not None:
+            after = winner(new)
+            current = None if after is None else self.record_of(after)
+            self._bases.on_name_changed(new.name, self.record_of(before), current)
 
     def _has_lost_a_holder(self, record: Record) -> bool:
         holders = map(self._cluster.peers.get, record.holders)

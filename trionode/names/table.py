@@ -44,7 +44,7 @@ def check(state: NameState) -> None:
         raise ProtocolError(f"the state of the name {state.name!r} contradicts itself")
 
 
-def _winner(state: NameState) -> Version | None:
+def winner(state: NameState) -> Version | None:
     for version in reversed(state.versions):
         if not version.displaced:
             return version
@@ -53,10 +53,10 @@ def _winner(state: NameState) -> Version | None:
 
 def labels(state: NameState) -> dict[str, Version]:
     """Each version, by the name under which it is listed."""
-    winner = _winner(state)
+    current = winner(state)
     listed = {}
     for version in state.versions:
-        label = state.name if version is winner else _conflict_name(state.name, version)
+        label = state.name if version is current else _conflict_name(state.name, version)
         listed[label] = version
     return listed
 
@@ -100,7 +100,7 @@ class NameTable:
 
     def find(self, name: str) -> tuple[str, Version] | None:
         """The version listed under ``name``, and the name whose state it is part of."""
-        version = _winner(self.state(name))
+        version = winner(self.state(name))
         return self._conflicts.get(name) if version is None else (name, version)
 
     def resolve(self, name: str) -> Version | None:
@@ -113,7 +113,7 @@ class NameTable:
             yield [
                 (state.name, version)
                 for state in self.bucket(number)
-                if state.name.startswith(prefix) and (version := _winner(state)) is not None
+                if state.name.startswith(prefix) and (version := winner(state)) is not None
             ]
         yield [(name, found[1]) for name, found in self._conflicts.items() if name.startswith(prefix)]
 
@@ -131,9 +131,9 @@ class NameTable:
         origin, deleted = found
         old = self.state(origin)
         # The losers that we know of stay losers, or a delete would hand the name to one of them.
-        winner = _winner(old)
+        current = winner(old)
         rest = [
-            version if version is winner else replace(version, displaced=True)
+            version if version is current else replace(version, displaced=True)
             for version in old.versions
             if version != deleted
         ]

@@ -14,7 +14,7 @@ from ..mesh.cluster import Cluster
 from ..mesh.peer import Peer
 from ..net.link import LinkLostError, OnProgress
 from ..store.draft import Draft
-from ..transfer.arrivals import Arrival
+from ..transfer.arrivals import Arrival, Patcher
 from ..transfer.chunk_sink import BadBlockError, Ending
 from ..transfer.ranges import BlockRange
 from ..transfer.receiver import Receiver, StalledError
@@ -44,6 +44,7 @@ class Fetch:
         self.remaining = 0  # How many of those have yet to arrive.
         self.done_bytes = 0
         self.total_bytes = 0
+        self.saved_bytes = 0  # What patches spared those that have arrived.
         self.may_detour = True  # False if this node is itself the go-between.
         self.range: tuple[int, memoryview] | None = None  # Where a read starts, and where its bytes go.
         self._pins = pins
@@ -112,10 +113,11 @@ class Fetcher:
         background: Background,
         registry: Registry,
         holds: Holds,
+        patcher: Patcher,
         traffic: TrafficTable,
     ) -> None:
         self.arrivals: dict[bytes, Arrival] = {}  # Of whole objects, by id. Ranges are not shared.
-        self.receiver = Receiver(cluster, background, registry.store, self, traffic)
+        self.receiver = Receiver(cluster, background, registry.store, self, patcher, traffic)
         self.pulls = self.receiver.pulls
         self.detours = Detours(cluster, background, registry, holds.scouts, self, self._route)
         self._cluster = cluster
@@ -327,6 +329,7 @@ class Fetcher:
             for fetch in arrival.waiters:
                 fetch.remaining -= 1
                 fetch.done_bytes += arrival.descriptor.size - arrival.reported
+                fetch.saved_bytes += arrival.saved_bytes
                 fetches[fetch] = None
             arrival.waiters = ()
         self.detours.forget(arrivals)

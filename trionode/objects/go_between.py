@@ -43,7 +43,7 @@ class GoBetween:
             raise ProtocolError("an errand reuses a token")
 
     def _learn(self, asker: Peer, found: Located) -> Record:
-        record = self._registry.learn(found.descriptor, found.holders)
+        record = self._registry.learn_located(found)
         record.holders = without(record.holders, asker.name)  # Or each might pull from the other.
         return record
 

@@ -96,7 +96,7 @@ class Inboxes:
                 await self._changed.wait(message.inbox)
                 continue
             part = objects[start : start + inbox.free]
-            records = [self._registry.learn(found.descriptor, found.holders) for found in part]
+            records = [self._registry.learn_located(found) for found in part]
             report = _report_part(progress, objects, start)
             inbox.free -= len(part)
             with self._registry.pin(records):

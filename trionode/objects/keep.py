@@ -57,13 +57,13 @@ class Keeper:
     def hold_for(self, sender: Peer, message: Keep) -> None:
         """Called as the message is read, since the sender's release may be right behind it."""
         for found in message.objects:
-            record = self._registry.learn(found.descriptor, found.holders)
+            record = self._registry.learn_located(found)
             record.holds = adding(record.holds, sender.name)
 
     def keep(self, sender: Peer, message: Keep, progress: OnProgress | None) -> Awaitable[None]:
         """The transfers are queued before this returns, so that pushes keep their order."""
         self._check_accepting()
-        records = [self._registry.learn(found.descriptor, found.holders) for found in message.objects]
+        records = [self._registry.learn_located(found) for found in message.objects]
         for record in records:
             self._note_purpose(record, message.stand_in)
         new_here = []

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Self
 
 import trio
@@ -27,6 +27,8 @@ class Record(Struct, gc=False, eq=False):
     held_through: tuple[str, ...] = ()  # those of them that hold it for us at keepers that we have no link to
     confirmed: bool = False  # a holder has acknowledged them
     damaged: bool = False  # our copy, or the last one anywhere, failed its checksum
+    base: bytes | None = None  # an earlier object that it probably resembles: a hint for patches
+    on_unused: "Callable[[Record], bool] | None" = None  # whether it stays all the same, as a spare copy
 
 
 def adding(names: tuple[str, ...], name: str) -> tuple[str, ...]:
@@ -149,9 +151,15 @@ class Registry:
                     record.holders += (holder,)
         return record
 
+    def learn_located(self, found: Located) -> Record:
+        record = self.learn(found.descriptor, found.holders)
+        record.base = record.base or found.base
+        return record
+
     def locate(self, record: Record) -> Located:
         here = record.descriptor.id in self.store.copies
-        return Located(record.descriptor, (self.name, *record.holders) if here else record.holders)
+        holders = (self.name, *record.holders) if here else record.holders
+        return Located(record.descriptor, holders, record.base)
 
     def keeps(self, id: bytes) -> bool:
         """Whether this node has a copy that is more than a cache."""
@@ -159,12 +167,15 @@ class Registry:
         return copy is not None and copy.kept
 
     def collect(self, record: Record) -> None:
-        if not (record.refs or record.pins or record.names or record.holds):
-            id = record.descriptor.id
-            if self.records.get(id) is record:
-                self.records.pop(id)
-                self.store.remove(id)
-                self.store.disk_writer.marks.remove(id)
+        if record.refs or record.pins or record.names or record.holds:
+            return
+        id = record.descriptor.id
+        if self.records.get(id) is not record:
+            return
+        self.store.disk_writer.marks.remove(id)
+        if record.on_unused is None or not record.on_unused(record):
+            self.records.pop(id)
+            self.store.remove(id)
 
     def find(self, ids: Iterable[bytes]) -> list[Record]:
         """The records with these ids, less any that have gone."""

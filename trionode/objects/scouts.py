@@ -116,7 +116,7 @@ class Scouts:
         beyond = self._cluster.alive_except(message.skip)
         if not beyond:  # As in any full mesh.
             return Scouted(asked=[], holders={}, held=[])
-        records = [self._registry.learn(found.descriptor, found.holders) for found in message.objects]
+        records = [self._registry.learn_located(found) for found in message.objects]
         if not message.hold:
             return self._look(asker, beyond, self._registry.pin(records), hold=False)
         for record in records:  # At once, since the asker's release may be right behind this message.

@@ -31,6 +31,7 @@ class CopyTable:
         self.copies = IdTable[Copy]()
         # The transfers that a restart cut short, each with how many of its bytes are in its file.
         self.unfinished: dict[bytes, tuple[Copy, list[int]]] = {}
+        self.spares: dict[bytes, None] = {}  # The copies that are here only in case a patch can use them.
         self.eviction = Eviction(is_needed)
         self.spills = 0  # How many copies have left memory for the disk.
         self.evictions = 0  # How many cached copies were dropped for their room.
@@ -92,11 +93,20 @@ class CopyTable:
         if copy.kept:
             return
         copy.kept = True
+        self.spares.pop(copy.descriptor.id, None)
         self.eviction.update(copy)
         self.eviction.discard_on_disk(copy)
         if copy.committed or copy.in_disk_budget:  # Its row, written or queued, says that it is cached.
             self.disk_writer.record(copy)
             self.disk_writer.nudge()
+
+    def make_spare(self, id: bytes) -> None:
+        """Turn a copy, if there is one, into a cached copy that is the first to be evicted."""
+        copy = self.copies.get(id)
+        if copy is not None:
+            self.spares[id] = None
+            copy.kept = False
+            self.eviction.put_first(copy)
 
     # Copies that go.
 
@@ -114,6 +124,7 @@ class CopyTable:
         copy = self.copies.pop(id)
         if copy is None:
             return
+        self.spares.pop(id, None)
         self.unload(copy)
         copy.borrowed = None
         self.eviction.discard_on_disk(copy)

@@ -41,6 +41,15 @@ class Recency(Generic[Linked]):
             newest.newer = item
         self._newest = item
 
+    def add_oldest(self, item: Linked) -> None:
+        oldest = self._oldest
+        item.newer = oldest
+        if oldest is None:
+            self._newest = item
+        else:
+            oldest.older = item
+        self._oldest = item
+
     def discard(self, item: Linked) -> None:
         older = item.older
         newer = item.newer
@@ -112,6 +121,17 @@ class Eviction:
                 self._droppable.add(copy.droppable)
         if copy.descriptor.id in self._cached_on_disk:
             self._cached_on_disk.move_to_end(copy.descriptor.id)
+
+    def put_first(self, copy: Copy) -> None:
+        """Make a cached copy the next to go, from memory and from the disk."""
+        if copy.in_memory:
+            self.discard(copy)
+            self._in_memory.add_oldest(copy)
+            copy.droppable = Droppable(copy)
+            self._droppable.add_oldest(copy.droppable)
+        if copy.on_disk:
+            self.add_on_disk(copy)
+            self._cached_on_disk.move_to_end(copy.descriptor.id, last=False)
 
     def is_evictable(self, copy: Copy) -> bool:
         return not copy.kept and not self._is_needed(copy.descriptor.id)

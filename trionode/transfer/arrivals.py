@@ -11,7 +11,7 @@ from .. import limits
 from ..mesh.peer import Peer
 from ..store.draft import Draft
 from ..wire.messages import ErrorReport
-from ..wire.objects import Descriptor
+from ..wire.objects import PIECE_KIND, Descriptor
 from .chunk_sink import Ending
 from .download import BlockDownload, Part
 from .pulls import SmallPull
@@ -31,6 +31,7 @@ class Arrival(Struct, eq=False, gc=False):
     waiters: tuple[Any, ...] = ()  # The fetcher's ``Fetch`` objects.
     target: Draft | BlockRange | None = None  # It outlives a broken download, so that the next one resumes.
     ended: bool = False
+    saved_bytes: int = 0  # What patches have spared it.
 
     # The receiver's. At most one of the first three is set.
     lane: "Lane | None" = None
@@ -50,13 +51,17 @@ class Arrival(Struct, eq=False, gc=False):
     breaks: int = 0  # Links lost and blocks damaged since it last advanced.
 
 
-Priority = tuple[Precedence, bool]
+Priority = tuple[Precedence, bool, bool]
 
 
 def priority_of(arrival: Arrival) -> Priority:
-    """Each has its own lane to a holder. So a small get waits for nothing, and a large one for no push."""
+    """Each has its own lane to a holder. So a small get waits for nothing, and a large one for no push.
+
+    The pieces of a patch are apart too, or they would wait behind the object that waits for them.
+    """
     size = arrival.descriptor.size
-    return Precedence.of(size, arrival.urgent), arrival.urgent and size < limits.SMALL_BYTES
+    is_small_get = arrival.urgent and size < limits.SMALL_BYTES
+    return Precedence.of(size, arrival.urgent), is_small_get, arrival.descriptor.kind == PIECE_KIND
 
 
 class Turn:
@@ -158,6 +163,17 @@ class Batch:
         self.lane.small_bytes -= self._weight
         self._weight = 0
         self.turn.end()
+
+
+class Patcher(Protocol):
+    """Whoever can make blocks of an object from an earlier version of it."""
+
+    def has_base(self, arrival: Arrival) -> bool: ...
+
+    async def patch(
+        self, arrival: Arrival, draft: Draft, holder: Peer, on_block: Callable[[int], None]
+    ) -> None:
+        """Fill any of the draft's blocks, or none. ``on_block`` is given the length of each."""
 
 
 class Observer(Protocol):

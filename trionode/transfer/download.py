@@ -11,7 +11,7 @@ from ..net.bugs import report_bug
 from ..net.link import LinkLostError
 from ..store.draft import Draft
 from ..wire.messages import ErrorReport
-from ..wire.objects import Descriptor
+from ..wire.objects import PIECE_KIND, Descriptor
 from ..wire.peer_messages import Damaged, Dealt, Has, Missing, Neighbours, Pull, SendFailed, Unwant
 from .blocks import Numbering, runs_of, runs_of_ones
 from .chunk_sink import BadBlockError, Ending
@@ -19,6 +19,7 @@ from .planner import Planner
 from .pulls import BlockPull
 from .ranges import BlockRange
 from .sources import Sources
+from .traffic import RateMeter
 
 _EXPECTED_BLOCKS = 3  # Beside other holders, at least this many of the order are on their way at any time.
 _SHARED_CREDIT = 2  # What the holder's order gets of a disk's few buffers, if other sources need them too.
@@ -61,7 +62,10 @@ class BlockDownload:
         self._planner = Planner(missing, self._numbering.bytes_of, sources.random)
         # Such an object is alone in its download. One that was cancelled has no memory either.
         self._is_on_disk = len(parts) == 1 and parts[0].room.memory is None
+        # A piece of a patch is too short for its order to show what pace the neighbours should keep.
+        self._is_piece = parts[0].descriptor.kind == PIECE_KIND
         self._watchers = [partial(self._on_room_changed, place) for place in range(len(parts))]
+        self._meter = RateMeter(sources.traffic(holder))
         self._pulls: dict[str, BlockPull] = {}
         self._order: BlockPull | None = None  # The holder's, while that is open.
         self._holder_ending: Ending = None
@@ -125,7 +129,7 @@ class BlockDownload:
         elif pull is self._order:
             if isinstance(message, Dealt):
                 self._dealt_at = trio.current_time()
-                if pull.chunks:
+                if pull.chunks and not self._is_piece:
                     self._order_pace_s = (self._dealt_at - self._began_at) / pull.chunks
                     self._planner.assume_wait(self._order_pace_s)
                 self._start_asking_holder()
@@ -215,6 +219,8 @@ class BlockDownload:
 
     def _spares_holder(self) -> bool:
         """While the neighbours keep up with what its order did, it sends a block twice only if they cannot."""
+        if self._is_piece:
+            return any(name in self._neighbours for name in self._pulls)
         if self._order_pace_s is None:
             return False
         paces = [
@@ -320,6 +326,7 @@ class BlockDownload:
             self._grant_credit()
             return
         self._arrived_at = trio.current_time()
+        self._meter.note_block(len(data))
         for other in self._planner.arrived(name, block, self._arrived_at):
             self._pulls[other].link.send(Unwant(self._pulls[other].token, [(block, block + 1)]))
         rival = self._placed.pop(block)

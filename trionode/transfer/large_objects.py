@@ -6,13 +6,15 @@ from functools import partial
 import trio
 
 from .. import limits
+from ..concurrency import for_each
 from ..errors import CorruptObjectError
 from ..mesh.peer import Peer
 from ..net.bugs import report_failure
 from ..store.draft import Draft
 from ..store.store import Store
 from ..wire.messages import ErrorReport
-from .arrivals import Arrival, Lane, Observer, Turn
+from ..wire.objects import PIECE_KIND
+from .arrivals import Arrival, Lane, Observer, Patcher, Turn
 from .chunk_sink import BadBlockError, DraftTasks
 from .download import BlockDownload, Part
 from .pulls import BlockTaker
@@ -44,18 +46,26 @@ class _Transit:
 class LargeObjects:
     """The objects at the head of a lane, up to half a window of them, are one download. Each then has a task.
 
+    Those that have a base are patched first, and the download brings what is still missing.
     ``advance`` is called when a lane may have room for more.
     """
 
     def __init__(
-        self, sources: Sources, store: Store, observer: Observer, advance: Callable[[Lane], None]
+        self,
+        sources: Sources,
+        store: Store,
+        observer: Observer,
+        patcher: Patcher,
+        advance: Callable[[Lane], None],
     ) -> None:
         # Those that are under way, each with its arrivals that have yet to be reported.
         self.downloads: dict[BlockTaker, dict[Arrival, Part]] = {}
+        self.patching: dict[Arrival, Peer] = {}  # Each with its holder.
         self._sources = sources
         self._background = sources.background
         self._store = store
         self._observer = observer
+        self._patcher = patcher
         self._advance = advance
 
     def start(self, lane: Lane) -> None:
@@ -76,12 +86,13 @@ class LargeObjects:
                 transit = await self._take_room(arrival, lane)
                 if transit is None:
                     continue
-                if transit.is_on_disk or arrival.one_source:
-                    self._download(run)
+                # Nodes learn of a patch's pieces at different times, and only equal runs can swap blocks.
+                if transit.is_on_disk or arrival.one_source or arrival.descriptor.kind == PIECE_KIND:
+                    self._bring(run)
                     run = [transit]
                     break
                 run.append(transit)
-            self._download(run)
+            self._bring(run)
         finally:
             lane.reserving = False
         self._advance(lane)
@@ -108,12 +119,43 @@ class LargeObjects:
             draft.discard()
             await trio.lowlevel.checkpoint()  # This raises, since ``cancel`` also cancelled the scope.
         arrival.target = draft
+        draft.copy.has_travelled = True
         draft.start(DraftTasks(draft, self._background), resumable=has_data_dir)
         return draft
 
-    def _download(self, run: list[_Transit]) -> None:
-        if not run:
+    def _bring(self, run: list[_Transit]) -> None:
+        with_bases = [
+            one
+            for one in run
+            if isinstance(one.room, Draft)
+            and not one.arrival.one_source
+            and self._patcher.has_base(one.arrival)
+        ]
+        if with_bases:
+            self._background.start_soon(self._patch_and_download, with_bases, run)
+        elif run:
+            self._download(run)
+
+    async def _patch_and_download(self, with_bases: list[_Transit], run: list[_Transit]) -> None:
+        await for_each(with_bases, self._patch)
+        self._download(run)
+
+    async def _patch(self, transit: _Transit) -> None:
+        arrival = transit.arrival
+        assert isinstance(transit.room, Draft)
+        if arrival.ended:
             return
+        arrival.scope = trio.CancelScope()
+        self.patching[arrival] = transit.lane.peer
+        try:
+            with arrival.scope:
+                await self._patcher.patch(
+                    arrival, transit.room, transit.lane.peer, partial(self._on_block, transit)
+                )
+        finally:
+            del self.patching[arrival]
+
+    def _download(self, run: list[_Transit]) -> None:
         holder = run[0].lane.peer
         parts = [Part(one.arrival.descriptor, one.room, partial(self._on_block, one)) for one in run]
         download = BlockDownload(self._sources, parts, holder, urgent=run[0].lane.is_urgent)
@@ -125,9 +167,8 @@ class LargeObjects:
         first = run[0].arrival
         missing_bytes = sum(one.room.size - one.room.done_bytes for one in run)
         is_spread = missing_bytes >= _SPREAD_BLOCKS * limits.BLOCK_BYTES and not first.one_source
-        shares = (
-            missing_bytes >= limits.RELAY_BYTES and isinstance(run[0].room, Draft) and not first.one_source
-        )
+        is_worth_relaying = missing_bytes >= limits.RELAY_BYTES or first.descriptor.kind == PIECE_KIND
+        shares = is_worth_relaying and isinstance(run[0].room, Draft) and not first.one_source
         try:
             download.start(self._other_holders(first, holder) if is_spread else [], shares=shares)
             for transit, part in zip(run, parts, strict=True):

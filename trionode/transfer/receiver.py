@@ -16,7 +16,7 @@ from ..store.draft import Draft
 from ..store.store import AddLater, Store
 from ..wire.messages import ErrorReport
 from ..wire.peer_messages import Damaged, Dealt, Has, Missing, Neighbours, SendFailed
-from .arrivals import Arrival, Batch, Lane, Observer, Priority, priority_of
+from .arrivals import Arrival, Batch, Lane, Observer, Patcher, Priority, priority_of
 from .chunk_sink import BadBlockError, ChunkSink, Ending
 from .large_objects import LargeObjects
 from .pulls import BlockPull, OpenPull, SmallPull
@@ -44,6 +44,7 @@ class Receiver:
         background: Background,
         store: Store,
         observer: Observer,
+        patcher: Patcher,
         traffic: TrafficTable,
     ) -> None:
         self.routes: Routes[Peer] = {
@@ -59,8 +60,9 @@ class Receiver:
         self._background = background
         self._store = store
         self._observer = observer
-        self._large = LargeObjects(self._sources, store, observer, self._advance)
+        self._large = LargeObjects(self._sources, store, observer, patcher, self._advance)
         self.downloads = self._large.downloads
+        self.patching = self._large.patching
         # Each holder's, by priority, and by whether their objects have room already.
         self._lanes: dict[Peer, dict[tuple[Priority, bool], Lane]] = {}
         self._batches: dict[OpenPull, Batch] = {}

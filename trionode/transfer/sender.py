@@ -17,6 +17,7 @@ from ..store.copy_check import CopyCheck
 from ..store.draft import Draft
 from ..store.reading import Reading
 from ..store.store import Store
+from ..wire.objects import PIECE_KIND
 from ..wire.peer_messages import (
     Damaged,
     Hurry,
@@ -167,6 +168,7 @@ class Sender:
         copies = [source for source in sources if isinstance(source, Copy)]
         for copy in copies:
             self._store.touch(copy)
+            copy.has_travelled = True
         pin = self._records.pin(self._records.find(ids))
         try:
             send = BlockSend(destination, pull, sources, pin, self._reading, self._on_news)
@@ -174,7 +176,7 @@ class Sender:
             pin.release()
             raise
         if pull.order and pull.shares and len(copies) == len(ids):
-            self._swarms.join(send, pull)
+            self._swarms.join(send, pull, lingers=copies[0].descriptor.kind == PIECE_KIND)
             if self._swarms.has_news:
                 self._news_due.ring()
         send.start()

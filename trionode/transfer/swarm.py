@@ -44,6 +44,7 @@ class Swarm(Generic[M]):
             bytes, bytearray
         ] = {}  # By the object's id: 1 for each block that some member has had.
         self.names: dict[M, str] = {}  # Every member, with its node.
+        self.former_names: dict[str, None] = {}  # Nodes that have left, and are still named as neighbours.
         self.seats: dict[M, _Seat] = {}
         self._waiting: dict[M, None] = {}  # Longest first.
         self._benched: dict[M, None] = {}
@@ -131,7 +132,7 @@ class Swarm(Generic[M]):
         In a large swarm, they are its successors on several rings, each in an order of its own. Every node then
         serves as many as serve it, paths are short, and a newcomer changes only the lists next to it.
         """
-        names = list(dict.fromkeys(self.names.values()))
+        names = list(self.former_names | dict.fromkeys(self.names.values()))
         if len(names) <= limits.SMALL_SWARM:
             return {name: [other for other in names if other != name] for name in names}
         found: dict[str, dict[str, None]] = {name: {} for name in names}

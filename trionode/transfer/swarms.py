@@ -9,6 +9,8 @@ from .block_send import BlockSend
 from .blocks import Numbering
 from .swarm import Block, Change, Swarm
 
+_LINGER_TICKS = 2
+
 
 class _Member:
     """One pull's ``Dealer``."""
@@ -58,18 +60,22 @@ def _apply(swarm: Swarm[_Member], change: Change[_Member] | None) -> None:
 
 
 class Swarms:
-    """A swarm lasts as long as it has a member. An object is in one at a time, the first that pulled it."""
+    """A swarm lasts as long as it has a member. An object is in one at a time, the first that pulled it.
+
+    That of a patch's piece *lingers*: a piece is so short that one node may have it before the next has asked.
+    """
 
     def __init__(self) -> None:
         self._by_object: dict[bytes, Swarm[_Member]] = {}
         self._members: dict[BlockSend, _Member] = {}
         self._changed: dict[Swarm[_Member], None] = {}  # Those whose members may have new neighbours.
+        self._lingering: dict[Swarm[_Member], int] = {}  # Each with the ticks that it has left.
 
     @property
     def has_news(self) -> bool:
         return bool(self._changed)
 
-    def join(self, send: BlockSend, pull: Pull) -> None:
+    def join(self, send: BlockSend, pull: Pull, *, lingers: bool) -> None:
         existing = [self._by_object[id] for id in send.ids if id in self._by_object]
         swarm = existing[0] if existing else Swarm()
         for id, size in pull.objects:
@@ -83,6 +89,8 @@ class Swarms:
         self._members[send] = member
         send.order.dealer = member
         swarm.join(member, send.destination.name)
+        if lingers:
+            self._lingering[swarm] = _LINGER_TICKS
         if existing:
             self._changed[swarm] = None
 
@@ -93,9 +101,14 @@ class Swarms:
         send.order.dealer = None
         swarm = member.swarm
         _apply(swarm, swarm.leave(member))
-        if swarm.names:
+        if swarm in self._lingering:
+            swarm.former_names[send.destination.name] = None
+        elif swarm.names:
             self._changed[swarm] = None
-            return
+        else:
+            self._end(swarm)
+
+    def _end(self, swarm: Swarm[_Member]) -> None:
         for id in swarm.dealt:
             if self._by_object.get(id) is swarm:
                 del self._by_object[id]
@@ -112,3 +125,9 @@ class Swarms:
     def tick(self) -> None:
         for swarm in dict.fromkeys(member.swarm for member in self._members.values()):
             _apply(swarm, swarm.tick())
+        for swarm in list(self._lingering):
+            self._lingering[swarm] -= 1
+            if not self._lingering[swarm]:
+                del self._lingering[swarm]
+                if not swarm.names:
+                    self._end(swarm)

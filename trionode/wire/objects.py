@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 ID_BYTES = 16
 ATTEMPT_BYTES = 3
+PIECE_KIND = "patch"  # The kind of an object that is a piece of a patch.
 
 Id = Annotated[bytes, Meta(min_length=ID_BYTES, max_length=ID_BYTES)]
 Count = Annotated[int, Meta(ge=0)]
@@ -44,6 +45,7 @@ class Located(Fields, frozen=True):
 
     descriptor: Descriptor
     holders: tuple[NodeName, ...]
+    base: Id | None = None  # An earlier object that it probably resembles.
 
 
 class Stamp(Fields, frozen=True):

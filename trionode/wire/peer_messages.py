@@ -1,7 +1,9 @@
 """What nodes say to each other. A question's docstring names its answer after an arrow."""
 
 import enum
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
 
 from .messages import ErrorReport, Message
 from .objects import Count, Descriptor, Fields, Id, Located, Name, NameState, NodeName, Size, Stamp
@@ -163,6 +165,49 @@ class SendFailed(Message, tag="send_failed"):
     failure: ErrorReport
 
 
+# Patches.
+
+Share = Annotated[float, Meta(ge=0, le=1)]
+
+
+class AskPatch(Message, tag="ask_patch"):
+    """The sender has these bases, and expects whole blocks at ``rate`` bytes a second. → PatchPlan"""
+
+    target: Id
+    bases: list[Id]
+    rate: Annotated[int, Meta(ge=1)]
+
+
+class PatchStep(Fields, frozen=True):
+    """One patch. The shares are of its target's ``size``, as estimated from samples."""
+
+    base: Id
+    target: Id
+    size: Size
+    patch_share: Share  # what still has to be sent
+    changed_share: Share  # what is in blocks that differ
+
+
+class PatchPlan(Message, tag="patch_plan"):
+    """The patches to apply in turn. With none, either they would not pay or the sender has no base."""
+
+    steps: list[PatchStep]
+    has_base: bool
+
+
+class AskPieces(Message, tag="ask_pieces"):
+    """The pieces of a patch from this one on, as soon as one has been made. → Pieces"""
+
+    base: Id
+    target: Id
+    start: Count
+
+
+class Pieces(Message, tag="pieces"):
+    pieces: list[Descriptor]
+    is_last: bool
+
+
 # Copies and holds.
 
 
@@ -315,6 +360,7 @@ class Names(Message, tag="names"):
     states: list[NameState]
     holders: dict[Id, tuple[NodeName, ...]]
     buckets: Count = 0  # how many of the buckets asked for are covered
+    bases: dict[Id, Id] = field(default_factory=dict)  # as in ``Located``
 
 
 class Claimed(Message, tag="claimed"):

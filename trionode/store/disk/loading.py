@@ -101,7 +101,7 @@ def _safe_blocks(row: ObjectRow) -> list[int] | None:
 
 def _copy_of(row: ObjectRow, writer: DiskWriter) -> Copy:
     descriptor = row.descriptor.load()
-    copy = Copy(descriptor, row.kept, committed=row.done == descriptor.size)
+    copy = Copy(descriptor, row.kept, committed=row.done == descriptor.size, has_travelled=True)
     if row.file:
         copy.sums = array("Q", row.sums) + array("Q", [0]) * (block_count(descriptor.size) - len(row.sums))
         if not copy.committed:

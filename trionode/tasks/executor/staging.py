@@ -62,8 +62,7 @@ class ArgumentStaging:
 
     def _open_nowait(self, job: Job, needed: list[Located]) -> bool:
         """Start to fetch the arguments. True if they are all in memory already, and so have been opened."""
-        learn = self._registry.learn
-        records = [learn(located.descriptor, located.holders) for located in needed]
+        records = list(map(self._registry.learn_located, needed))
         if job.owner != self._registry.name:
             # Our copies stay cached for as long as the owner has refs. Most records can share one tuple.
             only_owner = (job.owner,)

@@ -1,0 +1,158 @@
+"""Which earlier objects a new one may be patched from, and how long those and their patches stay. No I/O.
+
+A name that has been replaced has a *line*: the ids of its versions that still matter here, the newest last.
+
+- Of those that nothing else keeps, one stays as the **base**: the newest that has crossed a link, since that
+  is the one that other nodes have. It goes once there is a patch from it, which serves them as well.
+- A patch stays while its target is in a line, or while both its ends exist.
+
+Both are spare copies, so the store may evict them at any time, and tells nobody.
+"""
+
+from .. import limits
+from ..mesh.cluster import Cluster
+from ..objects.registry import Record, Registry
+from .table import Patch, PatchTable
+
+
+class Bases:
+    def __init__(self, cluster: Cluster, registry: Registry, table: PatchTable, *, enabled: bool) -> None:
+        self.enabled = enabled
+        self._cluster = cluster
+        self._registry = registry
+        self._records = registry.records
+        self._store = registry.store
+        self._table = table
+        self._lines: dict[str, list[bytes]] = {}  # By name.
+        self._names: dict[bytes, list[str]] = {}  # For each id in a line, the names of those that have it.
+
+    def candidates(self, target: Record) -> list[Record]:
+        """The copies here that ``target`` may resemble, the likeliest first."""
+        if not self.enabled or not is_patchable(target):
+            return []
+        if target.base is None and target.descriptor.id not in self._names:
+            return []
+        kin = [target]
+        while len(kin) <= limits.PATCHES_KEPT and kin[-1].base is not None:
+            earlier = self._records.get(kin[-1].base)
+            if earlier is None:
+                break
+            kin.append(earlier)
+        for record in list(kin):
+            for name in self._names.get(record.descriptor.id, ()):
+                kin += self._registry.find(reversed(self._lines[name]))
+        found = [record for record in dict.fromkeys(kin) if record is not target and self.can_read(record)]
+        return found[: limits.PATCHES_KEPT]
+
+    def can_read(self, record: Record) -> bool:
+        copy = self._store.copies.get(record.descriptor.id)
+        return copy is not None and not copy.small
+
+    # Names.
+
+    def on_name_changed(self, name: str, old: Record, new: Record | None) -> None:
+        """Called while ``old`` still has the name. ``new`` is None for a delete."""
+        if new is None or not (self.enabled and self._cluster.peers and is_patchable(new)):
+            if name in self._lines:
+                self._set_line(name, [])
+        elif new is not old:
+            new.base = new.base or old.descriptor.id
+            self.extend_line(name, old, new)
+
+    def extend_line(self, name: str, old: Record, new: Record) -> None:
+        line = self._lines.get(name, [old.descriptor.id])
+        earlier = [id for id in line if id != new.descriptor.id]
+        self._set_line(name, self._shorten([*earlier, new.descriptor.id], new.descriptor.size))
+
+    def on_peer_forgotten(self) -> None:
+        if not self._cluster.peers:
+            for name in list(self._lines):
+                self._set_line(name, [])
+
+    def _shorten(self, line: list[bytes], size: int) -> list[bytes]:
+        """Leave out the versions that are far behind, and those that a long chain of patches would gain little for."""
+        kept: list[bytes] = []
+        chain_bytes = 0
+        for id in reversed(line):
+            patches = self._table.leading_to(id)
+            chain_bytes += sum(patch.size for patch in patches)
+            matters = id in self._records or (bool(patches) and 2 * chain_bytes <= size)
+            if id in self._store.spares or (matters and len(kept) <= limits.PATCHES_KEPT):
+                kept.append(id)
+        return kept[::-1]
+
+    def _set_line(self, name: str, line: list[bytes]) -> None:
+        before = self._lines.pop(name, [])
+        if line:
+            self._lines[name] = line
+        for id in line:
+            if id not in before:
+                self._names.setdefault(id, []).append(name)
+                self._watch(id)
+        removed = [id for id in before if id not in line]
+        for id in removed:
+            self._names[id].remove(name)
+            if not self._names[id]:
+                del self._names[id]
+        for id in removed:
+            self._drop_unwanted(self._table.leading_to(id))
+            self._reconsider(id)
+
+    # Patches.
+
+    def on_patch_added(self, patch: Patch) -> None:
+        self._watch(patch.step.base)
+        self._watch(patch.step.target)
+        self._drop_unwanted([patch])
+
+    def _drop_unwanted(self, patches: list[Patch], ending: bytes = b"") -> None:
+        """``ending`` is the id of a record that is about to go."""
+        for patch in patches:
+            ends = patch.step.base, patch.step.target
+            has_both_ends = all(id in self._records and id != ending for id in ends)
+            if not has_both_ends and patch.step.target not in self._names:
+                self._table.drop(patch)
+
+    # Records that nothing else keeps.
+
+    def _watch(self, id: bytes) -> None:
+        record = self._records.get(id)
+        if record is not None:
+            record.on_unused = self._on_unused
+
+    def _reconsider(self, id: bytes) -> None:
+        record = self._records.get(id)
+        if record is not None:
+            self._registry.collect(record)
+
+    def _on_unused(self, record: Record) -> bool:
+        """Whether it stays, as a base."""
+        id = record.descriptor.id
+        names = [name for name in self._names.get(id, ()) if self._is_base_of(name, id)]
+        if names:
+            self._store.make_spare(id)
+            for name in names:
+                line = self._lines.get(name, [id])
+                for older in line[: line.index(id)]:
+                    self._reconsider(older)
+            return True
+        record.on_unused = None  # What follows may collect it again.
+        self._drop_unwanted([*self._table.leading_to(id), *self._table.leading_from(id)], ending=id)
+        if not self._table.leading_to(id):
+            for name in list(self._names.get(id, ())):
+                self._set_line(name, [other for other in self._lines[name] if other != id])
+        return False
+
+    def _is_base_of(self, name: str, id: bytes) -> bool:
+        copy = self._store.copies.get(id)
+        # Buffers that were lent to a put go back to the caller with the last ref.
+        if copy is None or copy.small or not copy.has_travelled or copy.borrowed is not None:
+            return False
+        if any(patch.is_complete for patch in self._table.leading_from(id)):
+            return False
+        line = self._lines[name]
+        return not any(newer in self._store.spares for newer in line[line.index(id) + 1 :])
+
+
+def is_patchable(record: Record) -> bool:
+    return record.descriptor.size >= max(limits.SMALL_BYTES, limits.BLOCK_BYTES // 4)
