@@ -6,7 +6,7 @@ peer what it keeps for it; the peer answers each with a hold or a release.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import trio
 
@@ -172,13 +172,17 @@ class Holds:
             for peer in self._cluster.peers.values():
                 peer.send(Have(list(page), held=False))
 
-    def inherit(self, record: Record, names: Iterable[str]) -> None:
-        """A new copy is kept for whoever held the one that it came from."""
-        for name in names:
-            peer = self._cluster.peers.get(name)
-            if peer is not None and not peer.gone and name not in record.holds:
-                record.holds += (name,)
-                peer.send(Have([record.descriptor.id], held=True))
+    def inherit(self, records: Sequence[Record], holds: Mapping[bytes, Sequence[str]]) -> None:
+        """A page of new copies is kept for whoever held those that they came from. ``holds`` is by id."""
+        new_holds: defaultdict[Peer, list[bytes]] = defaultdict(list)
+        for record in records:
+            for name in holds.get(record.descriptor.id, ()):
+                peer = self._cluster.peers.get(name)
+                if peer is not None and not peer.gone and name not in record.holds:
+                    record.holds += (name,)
+                    new_holds[peer].append(record.descriptor.id)
+        for peer, ids in new_holds.items():
+            peer.send(Have(ids, held=True))
 
     async def review(self, peer: Peer) -> None:
         """The peer's names are merged, so its releases can be trusted from here on."""

@@ -118,8 +118,7 @@ class Keeper:
         await self._saver.save(record.descriptor.id for record in to_save)
         self._check_accepting()  # A drain that began meanwhile may not have seen these.
         if message.holds:
-            for record in records:
-                self._holds.inherit(record, message.holds.get(record.descriptor.id, ()))
+            self._holds.inherit(records, message.holds)
         self._holds.announce(named)
 
     def _make_stand_ins(self, records: list[Record]) -> None:
