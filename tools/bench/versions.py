@@ -74,7 +74,7 @@ def against_no_delta(
         "trionode": node_side(hosts, ours, as_dict=True),
         baseline: node_side(hosts, theirs, as_dict=True, delta=False),
     }
-    samples = run.take_turns(sides, rounds=rounds, warmups=1)
+    samples = run.take_turns(sides, rounds=rounds)
     yield samples.row(TIME, "s", faster(speed, baseline), note=note)
     yield samples.row(SHARE, "%", note=note)
 
