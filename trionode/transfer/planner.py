@@ -8,6 +8,7 @@ other nodes will want from us. A source with nothing else to do is asked for wha
 import math
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import filterfalse, islice
 from random import Random
 
 from .. import limits
@@ -58,20 +59,13 @@ class Pace:
 
 
 class _Source:
-    def __init__(self, count: int, pace: Pace) -> None:
+    def __init__(self, pace: Pace) -> None:
         self.pace = pace
-        self.has = bytearray(count)
         self.offers_all = False
-        self.offers: list[
-            int
-        ] = []  # What it has, latest last. Those that have arrived leave when they are met.
+        self.offers: dict[int, None] = {}  # What it has that is still missing, latest last.
         self.asked: dict[int, float] = {}  # When each was asked for, oldest first.
         self.asked_bytes = 0
         self.delivered_at = -math.inf
-
-
-def _any_has(sources: list[_Source], block: int) -> bool:
-    return any(source.has[block] for source in sources)
 
 
 class Planner:
@@ -104,16 +98,14 @@ class Planner:
     def has_most(self, name: str) -> bool:
         """Whether this is a source, and offers more than half of what is missing."""
         source = self._sources.get(name)
-        return (
-            source is not None and 2 * sum(map(self.missing.__getitem__, source.offers)) > self.missing_count
-        )
+        return source is not None and 2 * len(source.offers) > self.missing_count
 
     def assume_wait(self, seconds: float) -> None:
         """A guess at the usual wait, for as long as no block has been asked for and has come."""
         self._usual_wait_s = self._usual_wait_s or seconds
 
     def add_source(self, name: str, pace: Pace) -> None:
-        self._sources[name] = _Source(len(self.missing), pace)
+        self._sources[name] = _Source(pace)
 
     def drop_source(self, name: str) -> None:
         """What it was asked for is free to be asked of others."""
@@ -121,17 +113,15 @@ class Planner:
         for block in list(source.asked):
             self._withdraw(name, block)
         for block in source.offers:
-            if self.missing[block]:
-                self._copies[block] -= 1
+            self._copies[block] -= 1
         del self._sources[name]
 
     def offered(self, name: str, blocks: range) -> None:
         source = self._sources[name]
         source.offers_all |= len(blocks) == len(self.missing)
         for block in blocks:
-            if self.missing[block] and not source.has[block]:
-                source.has[block] = 1
-                source.offers.append(block)
+            if self.missing[block] and block not in source.offers:
+                source.offers[block] = None
                 self._copies[block] += 1
 
     def expect(self, name: str, block: int, now: float) -> bool:
@@ -176,7 +166,9 @@ class Planner:
         if self.missing[block]:
             self.missing[block] = 0
             self.missing_count -= 1
-            self._copies.pop(block, None)
+            if self._copies.pop(block, 0):
+                for source in self._sources.values():
+                    source.offers.pop(block, None)
         askers = list(self._askers.get(block, ()))
         for name in askers:
             self._withdraw(name, block)
@@ -205,17 +197,12 @@ class Planner:
         return chosen
 
     def _rarest(self, source: _Source, is_last_resort: bool) -> int | None:
-        offers = source.offers
-        preferred = self._prompt_sources(source) if is_last_resort else []
-        looked_at: list[int] = []
-        candidates: list[int] = []
-        while offers and len(candidates) < _CANDIDATES and len(looked_at) < _LOOKED_AT + len(self._askers):
-            block = offers.pop()
-            if self.missing[block]:
-                looked_at.append(block)
-                if block not in self._askers and not (preferred and _any_has(preferred, block)):
-                    candidates.append(block)
-        offers += reversed(looked_at)
+        askers = self._askers
+        latest = islice(reversed(source.offers), _LOOKED_AT + len(askers))
+        free = filterfalse(askers.__contains__, latest)
+        for preferred in self._prompt_sources(source) if is_last_resort else ():
+            free = filterfalse(preferred.offers.__contains__, free)
+        candidates = list(islice(free, _CANDIDATES))
         if not candidates:
             return None
         if source.offers_all:  # Others are choosing among the same, and had better differ.
@@ -236,13 +223,13 @@ class Planner:
         size = self._bytes_of(block)
         seconds = slow.pace.seconds_for(size)
         return any(
-            one.has[block] and one.pace.seconds_for(size) < seconds / 2 for one in self._sources.values()
+            block in one.offers and one.pace.seconds_for(size) < seconds / 2 for one in self._sources.values()
         )
 
     def _latest_late(self, source: _Source, now: float) -> int | None:
         """Of the late blocks, the one that its source would come to last."""
         for block, askers in reversed(self._askers.items()):
-            if source.has[block] and len(askers) == 1:
+            if block in source.offers and len(askers) == 1:
                 waited_s = now - self._sources[askers[0]].asked[block]
                 if waited_s > max(self.patience_s, source.pace.seconds_for(self._bytes_of(block))):
                     return block
