@@ -19,7 +19,7 @@ import numpy as np
 from xxhash import xxh3_64_digest
 
 with atheris.instrument_imports(include=["trionode"]):
-    from trionode import values
+    from trionode import delta, values
     from trionode.api.checks import parse_size
     from trionode.errors import TrionodeError
     from trionode.net.addresses import parse_address
@@ -113,6 +113,36 @@ def record(data):
                 rows.unpack(candidate)
 
 
+class MemorySource:
+    def __init__(self, data):
+        self.data = memoryview(data)
+        self.size = len(data)
+
+    def read(self, offset, length):
+        assert 0 <= offset <= offset + length <= self.size
+        return self.data[offset : offset + length]
+
+
+def patch(data):
+    """As a piece, and as the record of a block."""
+    with contextlib.suppress(TrionodeError):
+        assert delta.pack_piece(delta.parse_piece(data)) == data
+    delta.decode_block(memoryview(data), PATCH_BASE, memoryview(bytearray(PATCH_BASE.size)))
+
+
+def patch_samples():
+    recipe = delta.Recipe("bytes", b"")
+    old = np.frombuffer(PATCH_BASE.data, "<u4")
+    steps = np.arange(len(old), dtype="<u4")
+    for new in old, old + steps % 3, old + steps * (steps % 9 == 0), np.append(steps[:150] % 5, old[:-150]):
+        record = delta.BlockEncoder(PATCH_BASE, recipe, MemorySource(new.tobytes()), recipe).encode(0)
+        yield record
+        yield delta.pack_piece([delta.PatchedBlock(1, 2, record)])
+
+
+PATCH_BASE = MemorySource(np.random.default_rng(0).bytes(2048))
+
+
 def text(data):
     """What people type: addresses, sizes and secrets."""
     typed = data.decode(errors="surrogateescape")
@@ -152,6 +182,7 @@ TARGETS = {
     "values": (value, value_samples),
     "folders": (folder, lambda: [folder_sample()]),
     "records": (record, lambda: map(msgspec.msgpack.encode, [STATE, ObjectRow(DESCRIPTOR, 1, [1], 5, True)])),
+    "patches": (patch, patch_samples),
     "addresses": (text, lambda: [b"wss://host.example:443/a/b", b"[fe80::1%eth0]:7470", b"1.5 GiB"]),
 }
 

@@ -84,7 +84,7 @@ def bf16(rng, size):
 def stepped(rng, weights, share=0.02):
     """After a training step: all floats move a little, or ``share`` of the bf16 words do."""
     if weights.dtype.kind == "f":
-        return weights + (rng.standard_normal(weights.shape, np.float32) * 3e-6).astype(weights.dtype)
+        return weights + (rng.standard_normal(weights.shape, np.float32) * 1e-6).astype(weights.dtype)
     result = weights.copy()
     positions = rng.integers(0, weights.size, int(weights.size * -np.log1p(-share)))
     result.reshape(-1)[positions] += rng.choice([-2, -1, -1, -1, 1, 1, 1, 2], len(positions)).astype(

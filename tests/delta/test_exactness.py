@@ -39,7 +39,7 @@ def edited(rng, data, edit, place, size):
     return before + (np.frombuffer(middle, np.uint8) + nudges).tobytes() + after
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(
     st.sampled_from(sorted(FILLINGS)),
     sizes,

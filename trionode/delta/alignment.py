@@ -11,8 +11,9 @@ from .. import limits
 from ..limits import KiB
 from .cells import SMALLEST_CELL, CellMap, Match, clipped_match
 from .hints import Hint, PartPairs
+from .likeness import passes_spot_checks
 from .search import ShiftFinder
-from .source import Bytes, ByteSource, Recipe
+from .source import Bytes, ByteSource, Recipe, read_array
 
 _RECENT_SHIFTS = 3
 _SEARCHED_BYTES = 4 * KiB  # A search nearby looks for this much of the target.
@@ -34,6 +35,7 @@ class Aligner:
         self._recipes = base_recipe, target_recipe
         self._recent: list[int] = []  # The newest first.
         self._failures_left = float(_FAILURES)
+        self._is_steady = False  # The last block matched throughout, so a few checks will do for the next.
 
     @cached_property
     def pairs(self) -> PartPairs:
@@ -48,14 +50,17 @@ class Aligner:
     def align(self, block: Bytes, start: int) -> list[Match]:
         """The matches in a block, in order. What lies between them is new."""
         end = start + len(block)
+        earned = 1 if self._is_steady else 1 / _BLOCKS_PER_FAILURE
+        self._failures_left = min(self._failures_left + earned, _FAILURES)
         if len(block) < SMALLEST_CELL:
             return clipped_match(self._base, start, end, self.shift)
+        if self._is_steady and self._still_matches(block, start):
+            return [Match(start, end, self.shift)]
         cells = CellMap(self._base, block, start)
         cells.try_shift(self.shift)
-        if not cells.lost_ranges():
-            self._failures_left = min(self._failures_left + 1, _FAILURES)
+        self._is_steady = not cells.lost_ranges()
+        if self._is_steady:
             return cells.matches()
-        self._failures_left = min(self._failures_left + 1 / _BLOCKS_PER_FAILURE, _FAILURES)
         matches: list[Match] = []
         for hint in self.pairs.hints(start, end):
             if hint.end - hint.start < SMALLEST_CELL:
@@ -69,6 +74,12 @@ class Aligner:
                 self._use(match.shift)
                 _append(matches, match)
         return matches
+
+    def _still_matches(self, block: Bytes, start: int) -> bool:
+        offset = start + self.shift
+        if not 0 <= offset <= self._base.size - len(block):
+            return False
+        return passes_spot_checks(read_array(self._base, offset, len(block)), block)
 
     def _align_range(self, cells: CellMap, hint: Hint) -> list[Match]:
         for shift in *hint.shifts, self.shift, *self._recent, *self.obvious_shifts:
@@ -103,8 +114,9 @@ class Aligner:
         for radius in _RADII:
             for place in places:
                 yield from self.finder.near(place, place + length, shift, radius)
-        for place in places:
-            yield from self.finder.anywhere(place)
+        half = self.finder.scanned_bytes // 2
+        for middle in dict.fromkeys([start + half, end - half, (start + end) // 2]):
+            yield from self.finder.anywhere(middle)
 
     def _look_ahead(self, position: int) -> None:
         """Search now where the next search is due, so that the blocks up to there can try what it finds."""

@@ -52,7 +52,7 @@ class CellMap:
         self._count = (len(data) - SMALLEST_CELL) // self._cell_bytes + 1
         self._samples = spaced_rows(data, self._count, self._cell_bytes, SAMPLE_BYTES)
         following = spaced_rows(data[SAMPLE_BYTES:], self._count, self._cell_bytes, SAMPLE_BYTES)
-        self._to_beat = likeness.tolerances(self._samples, following) + 1
+        self._to_beat = likeness.tolerances(likeness.distances(self._samples, following)) + 1
         self._tried: list[int] = []
         self._choices = np.full(self._count, _LOST)  # Each cell's shift, as an index of ``_tried``.
 

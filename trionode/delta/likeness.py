@@ -7,7 +7,7 @@ only if it is clearly nearer to the base's bytes than to the bytes that follow i
 import numpy as np
 from numpy.typing import NDArray
 
-from .source import Bytes
+from .source import Bytes, spaced_rows
 
 Distances = NDArray[np.int32]
 
@@ -15,6 +15,7 @@ SAMPLE_BYTES = 64  # This is a cache line, and a multiple of every common width 
 
 _NEARER = 0.8  # fp32 after a training step is at about 0.55 of the distance of its neighbours.
 _NOISE = 4  # A distance that is allowed even among constant bytes.
+_SPOT_CHECKS = 32
 
 
 def distances(first: Bytes, second: Bytes) -> Distances:
@@ -29,7 +30,16 @@ def distances(first: Bytes, second: Bytes) -> Distances:
     return result
 
 
-def tolerances(samples: Bytes, following: Bytes) -> Distances:
-    """The greatest distance at which each sample is alike."""
-    scaled = (distances(samples, following) * _NEARER).astype(np.int32)
+def tolerances(from_following: Distances) -> Distances:
+    """The greatest distance at which each sample is alike, given its distance from the bytes that follow it."""
+    scaled = (from_following * _NEARER).astype(np.int32)
     return np.maximum(scaled, _NOISE, out=scaled)
+
+
+def passes_spot_checks(old: Bytes, new: Bytes) -> bool:
+    """Whether a few samples, from the start to the end, are all alike. There must be room for two in ``new``."""
+    spacing = (len(new) - 2 * SAMPLE_BYTES) // (_SPOT_CHECKS - 1)
+    samples = spaced_rows(new, _SPOT_CHECKS, spacing, SAMPLE_BYTES)
+    following = spaced_rows(new[SAMPLE_BYTES:], _SPOT_CHECKS, spacing, SAMPLE_BYTES)
+    from_old = distances(samples, spaced_rows(old, _SPOT_CHECKS, spacing, SAMPLE_BYTES))
+    return bool((from_old <= tolerances(distances(samples, following))).all())

@@ -5,19 +5,20 @@ from typing import NamedTuple
 import numpy as np
 
 from . import runs
-from .changes import pack_changes
+from .changes import GROUP_BYTES, pack_changes
 from .source import Bytes, spaced_rows
 from .words import WordLayout, guess_layout
 
 _LARGEST_SHARE = 0.6  # Changes that save less are not worth the time to make and apply them.
 _TRIAL_MARGIN = 1.1  # A sample compresses a little worse than the whole.
+_SHORTEST_CHANGE = 64  # The fields of its run take most of this.
 _ROWS = 32
 _ROW_BYTES = 256
 _GLANCE_BYTES = 2048
 
 
 class EncodedRun(NamedTuple):
-    """A run for a range of bytes. That of a change leaves out the parts of words at both ends of its match."""
+    """A run for a range of bytes. That of a change leaves out up to 7 bytes at each end of its match."""
 
     start: int
     end: int
@@ -38,6 +39,8 @@ def encode_match(old: Bytes, new: Bytes, offset: int) -> EncodedRun | None:
     """``old`` is from ``offset`` in the base. The result's range is within ``new``. None means too little gain."""
     if are_equal(old, new):
         return EncodedRun(0, len(new), runs.copy_run(offset, len(new)))
+    if len(new) < _SHORTEST_CHANGE:
+        return None
     old_sample = _sample(old)
     new_sample = _sample(new)
     layout = guess_layout(old_sample, new_sample)
@@ -51,7 +54,7 @@ def encode_match(old: Bytes, new: Bytes, offset: int) -> EncodedRun | None:
 
 def _change_run(old: Bytes, new: Bytes, offset: int, layout: WordLayout) -> EncodedRun:
     start = layout.phase
-    end = len(new) - (len(new) - start) % layout.width
+    end = len(new) - (len(new) - start) % GROUP_BYTES
     changes = pack_changes(old[start:end], new[start:end], layout.width, layout.dense)
     return EncodedRun(start, end, runs.change_run(offset + start, end - start, changes))
 

@@ -1,4 +1,4 @@
-"""Arrays of unsigned integers as byte planes: all the lowest bytes, then all the next, and so on.
+"""Arrays of integers as byte planes: all the lowest bytes, then all the next, and so on.
 
 The high bytes of small numbers are alike, so apart they compress better and faster. A plane is its stored length,
 then that many bytes. Length 0 stands for zeros, the plane's own length for raw bytes, and any other for a zstd frame.
@@ -7,6 +7,7 @@ zstandard is imported on first use, because most programs never see a patch.
 """
 
 import threading
+from collections.abc import Sequence
 from struct import Struct
 from typing import TYPE_CHECKING, Any
 
@@ -29,46 +30,69 @@ _contexts = (
 )  # One of zstd's contexts serves one thread, and is too slow to make for each use.
 
 
-def pack_bytes(data: Bytes) -> bytes:
+def pack_bytes(data: Bytes) -> list[bytes]:
     """One plane of ordinary bytes, which may repeat each other as text does."""
     return _pack_plane(data, _compressor(hash_log=14))
 
 
-def pack_words(words: Words) -> bytes:
+def pack_unsigned(words: Words) -> list[bytes]:
+    """This destroys ``words``."""
     # Repeats in these planes are mostly chance, and cost more than they save. A tiny hash table finds few.
     compressor = _compressor(hash_log=6)
     largest = int(words.max(initial=0))
-    planes = []
-    for low_bit in range(0, 8 * words.itemsize, 8):
-        if largest >> low_bit:
-            shifted = words >> low_bit if low_bit else words
-            planes.append(_pack_plane(shifted.astype(np.uint8), compressor))
+    parts = []
+    for number in range(words.itemsize):
+        if largest >> 8 * number:
+            if number:
+                words >>= 8
+            parts += _pack_plane(words.astype(np.uint8, copy=False), compressor)
         else:
-            planes.append(_ZEROS)
-    return b"".join(planes)
+            parts.append(_ZEROS)
+    return parts
 
 
-def unpack_words(cursor: PatchCursor, count: int, width: int) -> Words:
-    """A new array of ``count`` integers of ``width`` bytes."""
-    planes = [_unpack_plane(cursor, count) for _ in range(width)]
-    while planes and planes[-1] is None:
-        planes.pop()
-    highest = planes.pop() if planes else None
-    if highest is None:
-        return np.zeros(count, f"u{width}")
-    words: Words = highest.astype(f"u{width}")
-    for plane in reversed(planes):
-        words <<= 8
-        if plane is not None:
-            words |= plane
-    return words
+def pack_signed(words: Words) -> list[bytes]:
+    """Each byte is a digit from -128 to 127, so a small negative number has high bytes of zero too.
+
+    This destroys ``words``.
+    """
+    signs = int.from_bytes(b"\x80" * words.itemsize)
+    words += signs
+    words ^= signs
+    return pack_unsigned(words)
 
 
-def _pack_plane(plane: Bytes, compressor: "ZstdCompressor") -> bytes:
+def unpack_unsigned(cursor: PatchCursor, out: Words) -> None:
+    _combine([_unpack_plane(cursor, len(out)) for _ in range(out.itemsize)], out)
+
+
+def unpack_signed(cursor: PatchCursor, out: Words) -> None:
+    planes = [_unpack_plane(cursor, len(out)) for _ in range(out.itemsize)]
+    digits = [None if plane is None else plane.view(np.int8) for plane in planes]
+    _combine(digits, out.view(out.dtype.str.replace("u", "i")))
+
+
+def _combine(digits: Sequence[NDArray[Any] | None], out: NDArray[Any]) -> None:
+    """Fill ``out`` with the numbers that have these digits in base 256, the lowest first."""
+    is_empty = True
+    for digit in reversed(digits):
+        if not is_empty:
+            out <<= 8
+        if digit is not None:
+            if is_empty:
+                np.copyto(out, digit)
+            else:
+                out += digit
+            is_empty = False
+    if is_empty:
+        out.fill(0)
+
+
+def _pack_plane(plane: Bytes, compressor: "ZstdCompressor") -> list[bytes]:
     stored = compressor.compress(plane.data)
     if len(stored) >= len(plane):
         stored = plane.tobytes()
-    return _LENGTH.pack(len(stored)) + stored
+    return [_LENGTH.pack(len(stored)), stored]
 
 
 def _unpack_plane(cursor: PatchCursor, count: int) -> Bytes | None:

@@ -24,12 +24,12 @@ def copy_run(offset: int, length: int) -> bytes:
     return _HEADER.pack(_COPY, length) + _OFFSET.pack(offset)
 
 
-def change_run(offset: int, length: int, changes: bytes) -> bytes:
-    return _HEADER.pack(_CHANGE, length) + _OFFSET.pack(offset) + changes
+def change_run(offset: int, length: int, changes: list[bytes]) -> bytes:
+    return b"".join([_HEADER.pack(_CHANGE, length), _OFFSET.pack(offset), *changes])
 
 
 def literal_run(data: Bytes) -> bytes:
-    return _HEADER.pack(_LITERAL, len(data)) + planes.pack_bytes(data)
+    return b"".join([_HEADER.pack(_LITERAL, len(data)), *planes.pack_bytes(data)])
 
 
 def decode_block(record: bytes | memoryview, base: ByteSource, out: memoryview) -> None:
@@ -60,7 +60,7 @@ def _decode_run(run_type: int, cursor: PatchCursor, base: ByteSource, out: Bytes
     elif run_type == _CHANGE:
         apply_changes(cursor, _read_base(cursor, base, len(out)), out)
     elif run_type == _LITERAL:
-        np.copyto(out, planes.unpack_words(cursor, len(out), 1))
+        planes.unpack_unsigned(cursor, out)
     else:
         raise malformed(f"a run of type {run_type}")
 

@@ -43,12 +43,21 @@ class ShiftFinder:
         index = _StationIndex(self._target, start, end, _NEAR_STATIONS)
         return index.offsets_from(self._base, start + shift - radius, end + shift + radius, sign=-1)
 
-    def anywhere(self, position: int) -> list[int]:
-        """Shifts of any size for the target's bytes around ``position``. The first call indexes the base."""
-        index = self._base_index
-        length = min(index.spacing + _STATION_BYTES, _FAR_SCAN_BYTES)
-        start = max(min(position - length // 2, self._target.size - length), 0)
-        return index.offsets_from(self._target, start, start + length, sign=1)
+    def anywhere(self, middle: int) -> list[int]:
+        """Shifts of any size for the target's bytes around ``middle``. The first call indexes the base."""
+        length = self.scanned_bytes
+        start = max(min(middle - length // 2, self._target.size - length), 0)
+        return self._base_index.offsets_from(self._target, start, start + length, sign=1)
+
+    @property
+    def scanned_bytes(self) -> int:
+        """How much of the target ``anywhere`` looks at."""
+        return min(self._base_index.spacing + _STATION_BYTES, _FAR_SCAN_BYTES)
+
+    @property
+    def is_thorough(self) -> bool:
+        """Whether ``anywhere`` always passes over a station, if the bytes that it scans are in the base."""
+        return self._base_index.spacing < _FAR_SCAN_BYTES
 
     @cached_property
     def _base_index(self) -> "_StationIndex":
@@ -101,8 +110,9 @@ class _StationIndex:
 
 def _keys_of(rows: Bytes, count: int, step: int) -> Keys:
     """The keys of each row in turn: ``count`` of them, ``step`` bytes apart."""
-    words = np.empty((len(rows), count, 4), np.uint16)
+    keys = np.zeros((len(rows), count), np.uint64)
     if len(rows):
         for word in range(4):
-            words[:, :, word] = np.ndarray(words.shape[:2], np.uint16, rows, 8 * word, (rows.shape[1], step))
-    return words.reshape(-1).view(np.uint64)
+            keys <<= 16
+            keys |= np.ndarray(keys.shape, np.uint16, rows, 8 * word, (rows.shape[1], step)).copy()
+    return keys.reshape(-1)
