@@ -20,9 +20,9 @@ RECORDS = {
 }
 
 METHODS = {
-    "put": "value, *, name=None, replace=False, copies=1, copy=True, progress=None",
+    "put": "value, *, name=None, replace=False, copies=1, copy=True, base=None, progress=None",
     "put_many": "values, *, progress=None",
-    "put_path": "path, *, name=None, replace=False, copies=1, progress=None",
+    "put_path": "path, *, name=None, replace=False, copies=1, base=None, progress=None",
     "get": "obj, *, wait=False, copy=False, progress=None",
     "get_many": "objs, *, progress=None",
     "get_path": "obj, path, *, replace=False, progress=None",

@@ -18,13 +18,14 @@ ROOT = Path(__file__).parents[2]
 # `=` takes a value, with the default after it; `...` may be repeated; `$` is the variable.
 CLIENT = "--json --node=$TRIONODE_NODE --tls$TRIONODE_TLS --secret-file=$TRIONODE_SECRET_FILE"
 PARAMETERS = {
-    "demo": "--shell --secret-file= --json",
+    "demo": "--shell --secret-file= --no-delta$TRIONODE_NO_DELTA --json",
     "run": """--listen=...$TRIONODE_LISTEN --advertise=...$TRIONODE_ADVERTISE --peers=...$TRIONODE_PEERS
         --name=$TRIONODE_NAME --memory=$TRIONODE_MEMORY --disk=$TRIONODE_DISK --data-dir=$TRIONODE_DATA_DIR
         --workers=0$TRIONODE_WORKERS --resources=...$TRIONODE_RESOURCES --peer-timeout=30$TRIONODE_PEER_TIMEOUT
-        --tls$TRIONODE_TLS --http=$TRIONODE_HTTP --secret-file=$TRIONODE_SECRET_FILE""",
-    "shell": f"--peers=...$TRIONODE_PEERS {CLIENT}",
-    "put": f"[PATH] --text= --random= --name= --replace --copies=1 {CLIENT}",
+        --tls$TRIONODE_TLS --no-delta$TRIONODE_NO_DELTA
+        --http=$TRIONODE_HTTP --secret-file=$TRIONODE_SECRET_FILE""",
+    "shell": f"--peers=...$TRIONODE_PEERS --no-delta$TRIONODE_NO_DELTA {CLIENT}",
+    "put": f"[PATH] --text= --random= --name= --replace --copies=1 --base= {CLIENT}",
     "get": f"NAME -o/--output= --replace --wait {CLIENT}",
     "push": f"NAMES... --to=... --all --inbox= {CLIENT}",
     "ls": f"[PREFIX] {CLIENT}",
@@ -39,9 +40,9 @@ PARAMETERS = {
 }
 
 OBJECT = "id name size kind checksum owner holders"
-COPY = "id size kind kept in_memory on_disk names refs holds views"
+COPY = "id size kind kept in_memory on_disk names refs holds views spare"
 COUNTERS = """bytes_sent bytes_received bytes_sent_from_memory bytes_sent_from_disk chunks_sent scheduler_steps
-    objects memory_used disk_used workers"""
+    objects memory_used disk_used workers bytes_saved"""
 NODE = """name address draining statistics memory_budget disk_budget spills evictions names clients fetching
     peers transfers largest tasks"""
 
@@ -110,7 +111,9 @@ def test_the_json_of_the_commands_that_end(alpha):
     assert_keys(node["peers"][0], "name address state sent_from_memory sent_from_disk received queued")
     assert_keys(node["largest"][0], COPY)
     assert_keys(node["tasks"], "workers running waiting pending done failed")
-    assert_keys(_transfer_json(TransferStatus("id", None, None, 0, 1)), "id name source done size sources")
+    assert_keys(
+        _transfer_json(TransferStatus("id", None, None, 0, 1)), "id name source done size sources patched"
+    )
 
 
 def test_the_json_of_the_commands_that_follow(alpha):
@@ -131,6 +134,8 @@ def test_the_json_of_secret(private_home):
 def test_the_json_of_demo():
     with started("demo", "--json", command=SMALL_MACHINE) as demo:
         result = json.loads(demo.communicate()[0])
-    assert_keys(result, "size cold warm")
+    assert_keys(result, "size cold warm patch")
+    assert_keys(result["patch"], "size sent")
+    assert 0 < result["patch"]["sent"] < result["patch"]["size"] / 40
     assert_keys(result["cold"], "put push get")
     assert_keys(result["warm"], "put push get")

@@ -103,6 +103,7 @@ async def test_the_promised_routes_and_metrics():
         ("trionode_clients", "gauge"),
         ("trionode_sent_bytes_total", "counter", "peer", "source"),
         ("trionode_received_bytes_total", "counter", "peer"),
+        ("trionode_saved_bytes_total", "counter"),
         ("trionode_sent_chunks_total", "counter"),
         ("trionode_send_queue_objects", "gauge", "peer"),
         ("trionode_fetch_queue_objects", "gauge"),

@@ -15,7 +15,7 @@ from ..tasks.code.missing import INSTALL_IT, cure_for_missing
 from ..wire import client_messages as ask
 from ..wire.client_messages import Refs
 from ..wire.messages import Message
-from ..wire.objects import pages
+from ..wire.objects import Descriptor, pages
 from .checks import check_name
 from .environment import Environment
 from .ref import Ref, check_live
@@ -85,6 +85,11 @@ class SessionContext:
     async def lookup(self, name: str, wait: bool = False) -> Ref[Any]:
         answer = await self.ask(ask.Lookup(check_name(name), wait), Refs)
         return Ref(self.host, answer.ids[0])
+
+    async def describe(self, id: bytes) -> Descriptor:
+        """For a task's result, this waits for the task."""
+        answer = await self.ask(ask.Resolve(id), ask.Resolved)
+        return answer.descriptor
 
     async def key(self, obj: Obj) -> bytes | str:
         """A ref's id, or a name that the host is left to resolve."""

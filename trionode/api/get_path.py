@@ -3,6 +3,8 @@
 import os
 import traceback
 from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
 import trio
 
@@ -14,58 +16,60 @@ from ..net.link import OnProgress
 from ..store.copy import RunThread
 from ..values import PathWriter
 from ..wire import client_messages as ask
-from ..wire.objects import Descriptor
+from ..wire.status import Receipt
+from .context import Obj, SessionContext
+from .progress import ProgressCallback, Reporting
 
 PathLike = str | os.PathLike[str]
 
 _PIECE_BLOCKS = 4
 
 
-async def write_path(
-    host: Host,
-    id: bytes,
-    descriptor: Descriptor,
-    path: PathLike,
-    replace: bool,
-    run_thread: RunThread,
-    progress: OnProgress | None,
-) -> None:
+async def get_path(
+    context: SessionContext, obj: Obj, path: PathLike, replace: bool, progress: ProgressCallback | None
+) -> Receipt:
     """Write the whole object to ``path``, or leave the path as it was."""
-    writer = await run_thread(
-        lambda: PathWriter(descriptor.kind, descriptor.meta, descriptor.size, path, replace=replace)
-    )
-    handle = None
-    try:
-        handle = await _fetch_to_host(host, id, progress)
-        await _copy_pieces(host, id, descriptor.size, writer, run_thread, progress)
-        await run_thread(writer.commit)
-    except BaseException:
-        with trio.CancelScope(shield=True):
-            await run_thread(writer.abort)
-        raise
-    finally:
-        if handle is not None:
-            host.end_handle(handle)
+    run_thread = context.run_thread
+    async with context.holding([obj]) as (id,):
+        descriptor = await context.describe(id)
+        with Reporting(progress) as report:
+            writer = await run_thread(
+                lambda: PathWriter(descriptor.kind, descriptor.meta, descriptor.size, path, replace=replace)
+            )
+            try:
+                async with copy_at_host(context.host, id, report) as receipt:
+                    await _copy_pieces(context.host, id, descriptor.size, writer, run_thread, report)
+                await run_thread(writer.commit)
+            except BaseException:
+                with trio.CancelScope(shield=True):
+                    await run_thread(writer.abort)
+                raise
+    return receipt
 
 
-async def _fetch_to_host(host: Host, id: bytes, progress: OnProgress | None) -> int | None:
-    """Return a handle that keeps a copy at the host, or None if the host has no room for one.
+@asynccontextmanager
+async def copy_at_host(host: Host, id: bytes, progress: OnProgress | None) -> AsyncIterator[Receipt]:
+    """Bring a copy to the host, and keep it there for the block.
 
-    Without a copy, each piece comes from a holder, through the host.
+    If the host has no room for one, the block runs all the same, and each read comes from a holder.
     """
 
     def report_other_nodes(peer: str, done: int, total: int) -> None:
-        # Progress under the host's own name is reserved for the writing, which has not begun.
+        # Progress under the host's own name is reserved for what the block does, which has not begun.
         if progress is not None and peer != host.name:
             progress(peer, done, total)
 
+    brought = None
+    with suppress(StoreFullError):
+        report = None if progress is None else report_other_nodes
+        brought = await host.call(ask.BringCopy(id), ask.Brought, report)
+    if brought is None:
+        yield Receipt()
+        return
     try:
-        answer = await host.call(
-            ask.BringCopy(id), ask.Handle, None if progress is None else report_other_nodes
-        )
-    except StoreFullError:
-        return None
-    return answer.handle
+        yield brought.receipt
+    finally:
+        host.end_handle(brought.handle)
 
 
 async def _copy_pieces(

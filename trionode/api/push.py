@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from ..errors import PushError, TrionodeError
 from ..wire.client_messages import Copied, Push
 from ..wire.objects import pages
+from ..wire.status import Receipt, Receipts
 from .checks import check_many
 from .context import Obj, SessionContext
 from .progress import ProgressCallback, Reporting
@@ -22,12 +23,13 @@ async def push(
     to: list[str] | None,
     inbox: str | None,
     progress: ProgressCallback | None,
-) -> None:
+) -> Receipts:
     """``to`` is None for every live node. One target's failure does not stop the others."""
     if isinstance(objs, Ref | str):
         objs = [objs]
     many = list(check_many(objs, "expected a Ref, a name, or a list of them"))
     failures: dict[str, TrionodeError] = {}
+    receipts: Receipts = {}
     async with context.holding(many) as ids:
         # With no objects, one message still goes, so that the targets are checked.
         id_pages = pages(ids, _PUSH_ITEMS) if ids else [ids]
@@ -36,12 +38,17 @@ async def push(
                 if to is not None:
                     to = [name for name in to if name not in failures]
                 try:
-                    warn_of_skipped(await context.ask(Push(list(page), to, inbox), Copied, report))
+                    answer = await context.ask(Push(list(page), to, inbox), Copied, report)
                 except PushError as error:
                     # Each target is reported with its first failure.
                     failures = error.failures | failures
+                    continue
+                warn_of_skipped(answer)
+                for name, receipt in answer.receipts.items():
+                    receipts[name] = receipts.get(name, Receipt()) + receipt
     if failures:
         raise PushError(dict(sorted(failures.items())))
+    return receipts
 
 
 def warn_of_skipped(answer: Copied) -> None:

@@ -3,23 +3,27 @@
 Small objects go in a message, in batches. A large one is written into the host's store.
 """
 
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
 from itertools import repeat
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import trio
 
 from .. import limits, values
+from ..errors import ObjectNotFoundError
 from ..net.link import OnProgress
 from ..store.memory.mapping import scratch
 from ..values import Encoded, Payload
 from ..wire import client_messages as ask
 from ..wire.client_messages import Refs
 from ..wire.messages import Ok
+from ..wire.status import Receipts
 from ..wire.work import Blob
 from .checks import check_copies, check_name
-from .context import SessionContext
+from .context import Obj, SessionContext
+from .get_path import PathLike
 from .loop_time import TINY_BYTES, LoopTime
 from .progress import ProgressCallback, Reporting
 from .push import warn_of_skipped
@@ -29,6 +33,16 @@ Copies = int | Literal["all"]
 
 _BATCH_BYTES = limits.MiB  # One call to the host carries about this much of small values.
 _NEVER_BIG = frozenset({bytes, int, float})  # Encoding these takes no longer when they are large.
+
+
+class PutOptions(NamedTuple):
+    """The arguments that ``put`` and ``put_path`` share, as the caller gave them."""
+
+    name: str | None
+    replace: bool
+    copies: Copies
+    base: Obj | None
+    progress: ProgressCallback | None
 
 
 def encode_briefly(context: SessionContext, value: object) -> Encoded | None:
@@ -72,33 +86,59 @@ async def store(
 
 
 async def store_and_publish(
-    context: SessionContext,
-    payload: Payload,
-    name: str | None,
-    replace: bool,
-    copies: Copies,
-    borrow: bool,
-    progress: ProgressCallback | None,
-) -> Ref[Any]:
+    context: SessionContext, payload: Payload, options: PutOptions, borrow: bool = False
+) -> tuple[Ref[Any], Receipts]:
     """Store the payload, have ``copies`` nodes keep it, and only then give it the name."""
-    if name is not None:
-        name = check_name(name)
-    copies = check_copies(copies)
-    if name is not None and not replace and payload.size >= limits.SMALL_BYTES:
+    name = None if options.name is None else check_name(options.name)
+    copies = check_copies(options.copies)
+    if name is not None and not options.replace and payload.size >= limits.SMALL_BYTES:
         # This only saves storing a large object in vain. Publishing checks again.
         await context.ask(ask.CheckFree(name), Ok)
     ref = None
+    receipts: Receipts = {}
     try:
-        with Reporting(progress) as report:
-            ref = await store(context, payload, borrow, report)
-            if name is not None or copies != 1:
-                message = ask.Publish(ref._key, name, bool(replace), copies)
-                warn_of_skipped(await context.ask(message, ask.Copied, report))
+        async with holding_base(context, options.base) as base:
+            with Reporting(options.progress) as report:
+                ref = await store(context, payload, borrow, report)
+                if name is not None or copies != 1 or base is not None:
+                    message = ask.Publish(ref._key, name, bool(options.replace), copies, base=base)
+                    answer = await context.ask(message, ask.Copied, report)
+                    warn_of_skipped(answer)
+                    receipts = answer.receipts
     except BaseException:
         if ref is not None:
             ref.release()
         raise
-    return ref
+    return ref, receipts
+
+
+async def store_path(
+    context: SessionContext, path: PathLike, options: PutOptions
+) -> tuple[Ref[Any], Receipts]:
+    payload = await context.run_thread(values.open_path, path)
+    try:
+        return await store_and_publish(context, payload, options)
+    finally:
+        payload.close()
+
+
+@asynccontextmanager
+async def holding_base(context: SessionContext, base: Obj | None) -> AsyncIterator[bytes | None]:
+    """The id of the base's object, which stays alive for the block. For a task's result, this waits for the task."""
+    if base is None:
+        yield None
+        return
+    if not isinstance(base, Ref | str):
+        raise TypeError(f"base is the Ref or the name of an earlier object, not {type(base).__name__}")
+    async with AsyncExitStack() as stack:
+        try:
+            (id,) = await stack.enter_async_context(context.holding([base]))
+        except ObjectNotFoundError as error:
+            raise ObjectNotFoundError(
+                f"nothing was stored, because the base (--base) is missing: {error}"
+            ) from None
+        descriptor = await context.describe(id)
+        yield descriptor.id
 
 
 async def store_many(

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, overload
 
 import trio
 
-from .. import limits, values
+from .. import limits
 from ..errors import ConfigError
 from ..host.interface import Host
 from ..records import ObjectInfo, PeerInfo, Statistics
@@ -17,15 +17,14 @@ from ..store.copy import RunThread
 from ..store.memory.segment import isolate_part
 from ..wire import client_messages as ask
 from ..wire.messages import Ok
-from ..wire.objects import Descriptor
 from . import get, push, put
 from .checks import ErrorTypes, check_count, check_many, check_name
 from .context import Obj, SessionContext
 from .environment import Environment
-from .get_path import PathLike, write_path
+from .get_path import PathLike, get_path
 from .iterators import InboxIterator, WatchIterator
 from .progress import ProgressCallback, Reporting
-from .put import Copies
+from .put import Copies, PutOptions
 from .ref import Ref, check_live
 from .submit import TaskSubmitter
 
@@ -63,6 +62,7 @@ class Session:
         replace: bool = False,
         copies: Copies = 1,
         copy: bool = True,
+        base: Obj | None = None,
         progress: ProgressCallback | None = None,
     ) -> Ref[T]:
         """Store a value, on ``copies`` nodes, and then give it ``name``.
@@ -74,6 +74,9 @@ class Session:
             replace: Whether to take the name if it is in use.
             copies: How many nodes keep the object before this returns, or ``"all"`` for every live one.
             copy: If false, a node serves the caller's own buffers, which must then stay unchanged.
+            base: The ref or the name of an earlier object that this one resembles. A node that has that one then
+                receives only what differs, as it does when a name is replaced. This node, or the client's host,
+                needs a copy of it, and a name or a ref must keep it until this object has arrived.
             progress: Called with a ``Progress`` as bytes move. If it raises, so does this call.
 
         Returns:
@@ -81,6 +84,7 @@ class Session:
 
         Raises:
             NameTakenError: The name is in use, and ``replace`` is false.
+            ObjectNotFoundError: No object has the name ``base``, or that ref was released.
             StoreFullError: Neither the memory nor the disk budget has room.
             PeerUnreachableError: There are fewer live nodes than ``copies``.
             ConfigError: The name is empty, or ``copies`` cannot be used.
@@ -92,11 +96,11 @@ class Session:
         payload = put.encode_briefly(self._context, value)
         if payload is None:
             payload = await put.encode_big(self._context, value)
-        if name is None and copies == 1 and progress is None:
+        if name is None and copies == 1 and base is None and progress is None:
             return await put.store(self._context, payload, borrow=not copy)
-        return await put.store_and_publish(
-            self._context, payload, name, replace, copies, borrow=not copy, progress=progress
-        )
+        options = PutOptions(name, replace, copies, base, progress)
+        ref, _ = await put.store_and_publish(self._context, payload, options, borrow=not copy)
+        return ref
 
     async def put_many(
         self, values: Iterable[T], *, progress: ProgressCallback | None = None
@@ -127,6 +131,7 @@ class Session:
         name: str | None = None,
         replace: bool = False,
         copies: Copies = 1,
+        base: Obj | None = None,
         progress: ProgressCallback | None = None,
     ) -> Ref[Any]:
         """Store a file or a folder, streamed.
@@ -138,6 +143,9 @@ class Session:
             name: A name to give the object, once its copies are safe.
             replace: Whether to take the name if it is in use.
             copies: How many nodes keep the object before this returns, or ``"all"`` for every live one.
+            base: The ref or the name of an earlier object that this one resembles. A node that has that one then
+                receives only what differs, as it does when a name is replaced. This node, or the client's host,
+                needs a copy of it, and a name or a ref must keep it until this object has arrived.
             progress: Called with a ``Progress`` as bytes move. If it raises, so does this call.
 
         Returns:
@@ -146,19 +154,15 @@ class Session:
         Raises:
             OSError: The system refuses to read the path.
             NameTakenError: The name is in use, and ``replace`` is false.
+            ObjectNotFoundError: No object has the name ``base``, or that ref was released.
             StoreFullError: Neither the memory nor the disk budget has room.
             PeerUnreachableError: There are fewer live nodes than ``copies``.
             ConfigError: The path is a device, a pipe or a socket, or the name or ``copies`` cannot be used.
             LimitError: The object or the name is too large, or the folder has too many entries.
             ClosedError: The node is draining.
         """
-        payload = await self._context.run_thread(values.open_path, path)
-        try:
-            return await put.store_and_publish(
-                self._context, payload, name, replace, copies, borrow=False, progress=progress
-            )
-        finally:
-            payload.close()
+        ref, _ = await put.store_path(self._context, path, PutOptions(name, replace, copies, base, progress))
+        return ref
 
     # Getting.
 
@@ -239,10 +243,7 @@ class Session:
             TaskError: It is the result of a task that raised. One that did not finish gives
                 ``WorkerCrashedError``, ``TaskTimeoutError``, ``TaskCancelledError`` or ``UnschedulableError``.
         """
-        async with self._context.holding([obj]) as (id,):
-            descriptor = await self._describe(id)
-            with Reporting(progress) as report:
-                await write_path(self._host, id, descriptor, path, replace, self._context.run_thread, report)
+        await get_path(self._context, obj, path, replace, progress)
 
     async def read(
         self,
@@ -278,7 +279,7 @@ class Session:
             length = limits.OBJECT_BYTES
         length = check_count(length, "length", 0)
         async with self._context.holding([obj]) as (id,):
-            descriptor = await self._describe(id)
+            descriptor = await self._context.describe(id)
             if descriptor.kind not in ("bytes", "file"):
                 raise TypeError(
                     f"read takes bytes or a file, and this object's kind is {descriptor.kind!r}: use get"
@@ -291,10 +292,6 @@ class Session:
                 if report is not None:
                     report(self._host.name, length, length)
         return isolate_part(data)
-
-    async def _describe(self, id: bytes) -> Descriptor:
-        answer = await self._ask(ask.Resolve(id), ask.Resolved)
-        return answer.descriptor
 
     # Pushing.
 

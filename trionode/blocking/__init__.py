@@ -48,6 +48,7 @@ class Session(SessionBase):
         replace: bool = False,
         copies: Copies = 1,
         copy: bool = True,
+        base: Obj | None = None,
         progress: ProgressCallback | None = None,
         timeout: float | None = None,
     ) -> Ref[T]:
@@ -60,6 +61,9 @@ class Session(SessionBase):
             replace: Whether to take the name if it is in use.
             copies: How many nodes keep the object before this returns, or ``"all"`` for every live one.
             copy: If false, a node serves the caller's own buffers, which must then stay unchanged.
+            base: The ref or the name of an earlier object that this one resembles. A node that has that one then
+                receives only what differs, as it does when a name is replaced. This node, or the client's host,
+                needs a copy of it, and a name or a ref must keep it until this object has arrived.
             progress: Called with a ``Progress`` as bytes move. If it raises, so does this call.
             timeout: How many seconds this may take. None is no limit.
 
@@ -68,6 +72,7 @@ class Session(SessionBase):
 
         Raises:
             NameTakenError: The name is in use, and ``replace`` is false.
+            ObjectNotFoundError: No object has the name ``base``, or that ref was released.
             StoreFullError: Neither the memory nor the disk budget has room.
             PeerUnreachableError: There are fewer live nodes than ``copies``.
             ConfigError: The name is empty, or ``copies`` cannot be used.
@@ -77,13 +82,13 @@ class Session(SessionBase):
             ClosedError: The node is draining.
             TimeoutError: ``timeout`` ran out.
         """
-        if name is None and replace is False and copies == 1 and progress is None:
+        if name is None and replace is False and copies == 1 and base is None and progress is None:
             result = self._try_put(value, copy, timeout)
             if result is not NEEDS_LOOP:
                 return result
         return self._run(
             lambda session: session.put(
-                value, name=name, replace=replace, copies=copies, copy=copy, progress=progress
+                value, name=name, replace=replace, copies=copies, copy=copy, base=base, progress=progress
             ),
             timeout,
         )
@@ -119,6 +124,7 @@ class Session(SessionBase):
         name: str | None = None,
         replace: bool = False,
         copies: Copies = 1,
+        base: Obj | None = None,
         progress: ProgressCallback | None = None,
         timeout: float | None = None,
     ) -> Ref[Any]:
@@ -131,6 +137,9 @@ class Session(SessionBase):
             name: A name to give the object, once its copies are safe.
             replace: Whether to take the name if it is in use.
             copies: How many nodes keep the object before this returns, or ``"all"`` for every live one.
+            base: The ref or the name of an earlier object that this one resembles. A node that has that one then
+                receives only what differs, as it does when a name is replaced. This node, or the client's host,
+                needs a copy of it, and a name or a ref must keep it until this object has arrived.
             progress: Called with a ``Progress`` as bytes move. If it raises, so does this call.
             timeout: How many seconds this may take. None is no limit.
 
@@ -140,6 +149,7 @@ class Session(SessionBase):
         Raises:
             OSError: The system refuses to read the path.
             NameTakenError: The name is in use, and ``replace`` is false.
+            ObjectNotFoundError: No object has the name ``base``, or that ref was released.
             StoreFullError: Neither the memory nor the disk budget has room.
             PeerUnreachableError: There are fewer live nodes than ``copies``.
             ConfigError: The path is a device, a pipe or a socket, or the name or ``copies`` cannot be used.
@@ -149,7 +159,7 @@ class Session(SessionBase):
         """
         return self._run(
             lambda session: session.put_path(
-                path, name=name, replace=replace, copies=copies, progress=progress
+                path, name=name, replace=replace, copies=copies, base=base, progress=progress
             ),
             timeout,
         )

@@ -22,6 +22,13 @@ def tls_option(command: F) -> F:
     return setting("--tls", is_flag=True, help="Refuse a link that is not encrypted.")(command)
 
 
+def no_delta_option(command: F) -> F:
+    """For the commands that run a node."""
+    return setting("--no-delta", is_flag=True, help="Send and receive whole objects, and keep no bases.")(
+        command
+    )
+
+
 def secret_option(command: F) -> F:
     return setting("--secret-file", type=PATH, help="Read the cluster's secret from this file.")(command)
 

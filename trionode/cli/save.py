@@ -11,6 +11,7 @@ import trio
 
 from .. import limits
 from ..records import ObjectInfo, Progress
+from ..wire.status import Receipt
 from .connection import node_name
 from .error_report import CommandError
 from .output import write
@@ -28,7 +29,8 @@ async def to_pipe(session: "Session", ref: "Ref[Any]", info: ObjectInfo) -> None
     if info.kind == "folder":
         raise CommandError("this is a folder, which cannot go down a pipe: give -o PATH")
     if info.kind not in ("bytes", "file"):
-        for part in await _convert(session, ref, info):
+        value, _ = await _get_value(session, ref, info)
+        for part in _convert(value, info):
             await write(part)
         return
     # There are no progress bars, because the program at the other end of the pipe may be using the terminal.
@@ -36,10 +38,11 @@ async def to_pipe(session: "Session", ref: "Ref[Any]", info: ObjectInfo) -> None
         await write(await session.read(ref, offset, _PIECE_BYTES))
 
 
-async def to_path(session: "Session", ref: "Ref[Any]", info: ObjectInfo, path: str, replace: bool) -> None:
+async def to_path(session: "Session", ref: "Ref[Any]", info: ObjectInfo, path: str, replace: bool) -> Receipt:
+    """Returns what it took to bring the object to the session's node."""
     _check_not_meant_as_parent(info, path, replace)
     try:
-        await _save(session, ref, info, path, replace)
+        return await _save(session, ref, info, path, replace)
     except FileExistsError as error:
         if replace or os.path.isdir(path) or not os.path.lexists(path):  # noqa: ASYNC240
             raise  # Here --replace is no cure, or no safe one.
@@ -47,14 +50,15 @@ async def to_path(session: "Session", ref: "Ref[Any]", info: ObjectInfo, path: s
         raise FileExistsError(error.errno, cure, error.filename) from error
 
 
-async def _save(session: "Session", ref: "Ref[Any]", info: ObjectInfo, path: str, replace: bool) -> None:
+async def _save(session: "Session", ref: "Ref[Any]", info: ObjectInfo, path: str, replace: bool) -> Receipt:
+    from ..api.get_path import get_path
     from ..values import PathWriter
 
     if info.kind in ("bytes", "file", "folder"):
         with show_get_bars(node_name(session), "saving") as progress:
-            await session.get_path(ref, path, replace=replace, progress=progress)
-        return
-    parts = await _convert(session, ref, info)
+            return await get_path(session._context, ref, path, replace, progress)
+    value, receipt = await _get_value(session, ref, info)
+    parts = _convert(value, info)
     total = sum(map(len, parts))
     writer = PathWriter("bytes", b"", total, path, replace=replace)
     written = 0
@@ -70,6 +74,7 @@ async def _save(session: "Session", ref: "Ref[Any]", info: ObjectInfo, path: str
         await trio.to_thread.run_sync(writer.commit)
     finally:
         writer.abort()
+    return receipt
 
 
 def _check_not_meant_as_parent(info: ObjectInfo, path: str, replace: bool) -> None:
@@ -103,11 +108,18 @@ def _what_replace_removes(folder: Path) -> str:
     return f"; --replace would remove all that it holds: {shown}"
 
 
-async def _convert(session: "Session", ref: "Ref[Any]", info: ObjectInfo) -> list[memoryview]:
+async def _get_value(session: "Session", ref: "Ref[Any]", info: ObjectInfo) -> tuple[Any, Receipt]:
+    from ..api.get_path import copy_at_host
+    from ..api.progress import Reporting
+
     if info.kind == "pickle":
         raise CommandError("this is a pickle, which can run code when it is loaded: get it from Python")
-    with show_get_bars(node_name(session), "reading") as progress:
-        value = await session.get(ref, progress=progress)
+    with show_get_bars(node_name(session), "reading") as progress, Reporting(progress) as report:
+        async with copy_at_host(session._host, ref._key, report) as receipt:
+            return await session.get(ref, progress=progress), receipt
+
+
+def _convert(value: Any, info: ObjectInfo) -> list[memoryview]:
     if info.kind == "array":
         return _npy(value)
     try:

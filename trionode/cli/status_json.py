@@ -40,6 +40,7 @@ def copy_json(copy: CopyStatus) -> Json:
         "refs": copy.refs,
         "holds": copy.holds,
         "views": copy.views,
+        "spare": copy.spare,
     }
 
 
@@ -63,6 +64,7 @@ def _transfer_json(transfer: TransferStatus) -> Json:
         "done": transfer.done,
         "size": transfer.size,
         "sources": transfer.sources,
+        "patched": transfer.patched,
     }
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from ..store.copy import format_size
 from ..web.cluster import LARGEST, largest_copies, unanswered_state
 from ..wire import client_messages
+from ..wire.objects import PIECE_KIND
 from ..wire.status import CopyStatus, NodeStatus
 from .output import Line, Styled, can_draw_blocks, counted, terminal_width
 from .table import table
@@ -35,7 +36,11 @@ def whereabouts(copy: CopyStatus) -> str:
 
 def held_by(copy: CopyStatus) -> str:
     reasons = {"name": copy.names, "ref of": copy.refs, "ref on": copy.holds, "view in": copy.views}
-    return "; ".join(f"{why} {', '.join(who)}" for why, who in reasons.items() if who) or "nothing"
+    parts = [f"{why} {', '.join(who)}" for why, who in reasons.items() if who]
+    if copy.spare:
+        role = "part of a patch" if copy.kind == PIECE_KIND else "a base for patches"
+        parts.append(f"its use as {role}, which can be evicted")
+    return "; ".join(parts) or "nothing"
 
 
 def gauge(done: int, total: int, size: int) -> str:
@@ -53,6 +58,10 @@ def _usage(used: int, budget: int, *, least_width: int) -> str:
 
 def node_table(nodes: Sequence[NodeStatus], rates: NodeRates | None = None) -> list[Line]:
     """With totals of bytes sent and received, or with ``rates`` in their place."""
+    headings = ["NODE", "STATE", ">MEMORY", ">SENT", ">RECEIVED", ">DISK", ">OBJECTS"]
+    shows_saved = rates is None and any(node.statistics.bytes_saved for node in nodes)
+    if shows_saved:
+        headings.insert(headings.index(">DISK"), ">SAVED")
     rows = []
     for node in nodes:
         counts = node.statistics
@@ -61,6 +70,8 @@ def node_table(nodes: Sequence[NodeStatus], rates: NodeRates | None = None) -> l
             traffic = [format_size(counts.bytes_sent), format_size(counts.bytes_received)]
         else:
             traffic = [f"{format_size(rate)}/s" for rate in rates.get(node.name, (0, 0))]
+        if shows_saved:
+            traffic.append(format_size(counts.bytes_saved))
         rows.append(
             [
                 node.name,
@@ -75,8 +86,9 @@ def node_table(nodes: Sequence[NodeStatus], rates: NodeRates | None = None) -> l
     for peer in nodes[0].peers:
         if peer.name not in answered and peer.state != "exited":
             state = unanswered_state(peer)
-            rows.append([peer.name, Styled(state, fg=_COLOURS[state]), "", "", "", "", ""])
-    return table(["NODE", "STATE", ">MEMORY", ">SENT", ">RECEIVED", ">DISK", ">OBJECTS"], rows)
+            blanks = [""] * (len(headings) - 2)
+            rows.append([peer.name, Styled(state, fg=_COLOURS[state]), *blanks])
+    return table(headings, rows)
 
 
 def largest_table(nodes: Sequence[NodeStatus], most: int) -> list[Line]:
@@ -112,4 +124,8 @@ def task_table(nodes: Sequence[NodeStatus]) -> list[Line]:
 
 def summary(nodes: Sequence[NodeStatus]) -> str:
     clients = sum(node.clients for node in nodes)
-    return f"{counted(len(nodes), 'node')}, {counted(nodes[0].names, 'name')}, {counted(clients, 'client')}"
+    parts = [counted(len(nodes), "node"), counted(nodes[0].names, "name"), counted(clients, "client")]
+    saved_bytes = sum(node.statistics.bytes_saved for node in nodes)
+    if saved_bytes:
+        parts.append(f"{format_size(saved_bytes)} saved by patches")
+    return ", ".join(parts)

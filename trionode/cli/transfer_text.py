@@ -45,7 +45,8 @@ def _object_lines(found: Arriving) -> list[Line]:
 def _source_lines(transfer: TransferStatus, room: int, most_lines: int) -> list[str]:
     """Each source with its share of what has arrived. The smallest are added up, if not all of them fit."""
     sources = shares(transfer)
-    items = [f"{name or '(earlier)'} {_share(size, transfer.done)}" for name, size in sources]
+    unsent = "(patch)" if transfer.patched else "(earlier)"
+    items = [f"{name or unsent} {_share(size, transfer.done)}" for name, size in sources]
     lines = _wrap(items, room)
     for named in reversed(range(1, len(sources) - 1)):
         if len(lines) <= most_lines:

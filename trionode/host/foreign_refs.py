@@ -7,6 +7,7 @@ from ..mesh.peer import Peer
 from ..mesh.router import Routes
 from ..objects.holds import Holds
 from ..objects.registry import Record, Registry
+from ..objects.series import locate_for
 from ..tasks.owner.owner import Owner
 from ..wire import client_messages as ask
 from ..wire.messages import Ok
@@ -68,7 +69,7 @@ class ForeignRefs:
             return Described(await _ask_all(self._cluster.alive_except(message.skip), Describe(message.id)))
 
         async def describe(records: list[Record]) -> Described:
-            return Described(self._registry.locate(records[0]))
+            return Described(locate_for(self._registry, peer.name, records[0]))
 
         return await self._resolver.using([message.id], describe)
 

@@ -9,7 +9,7 @@ from ..names.table import NameTable
 from ..objects.registry import Registry
 from ..store.copy import Contents, Copy, format_size
 from ..tasks.executor.pool import Pool
-from ..wire.objects import attempt_id, public_id
+from ..wire.objects import PIECE_KIND, attempt_id, public_id
 from ..wire.status import CopyStatus
 from .account import Accounts
 
@@ -66,6 +66,9 @@ class MemoryUse:
             views: tuple[str, ...] = ()
             if copy.extent is not None and copy.leased:
                 views = tuple(readers.get(copy.extent.offset, ["this node"]))
+            # A base can be given a name or a ref again.
+            is_wanted = record is not None and bool(record.names or record.refs or record.holds)
+            is_base = descriptor.id in self._registry.store.spares and not is_wanted
             status = CopyStatus(
                 id=public_id(descriptor.id),
                 size=descriptor.size,
@@ -77,6 +80,7 @@ class MemoryUse:
                 refs=refs,
                 holds=() if record is None else record.holds,
                 views=views,
+                spare=is_base or descriptor.kind == PIECE_KIND,
             )
             explained.append(status)
         return explained

@@ -9,6 +9,7 @@ from ..objects.push import Pusher
 from ..objects.registry import Record, Registry
 from ..wire import client_messages as ask
 from ..wire.client_messages import Refs
+from ..wire.status import Receipts
 from .account import Caller
 from .resolver import Resolver
 
@@ -42,6 +43,9 @@ class NameCalls:
         name = message.name
 
         async def publish(records: list[Record]) -> ask.Copied:
+            record = records[0]
+            record.base = message.base or record.base
+            receipts: Receipts = {}
             skipped = []
             if message.copies == "all":
                 skipped = sorted(peer.name for peer in self._cluster.suspects())
@@ -50,16 +54,19 @@ class NameCalls:
                 if name is not None and not message.replace:
                     self._name_service.check_free(name)  # before the bytes move, as well as after
                 replaced = None if name is None else self._name_service.table.resolve(name)
-                if (
-                    replaced is not None
-                ):  # The copies are made before the name can tell their keepers of this.
-                    records[0].base = records[0].base or replaced.descriptor.id
+                if replaced is not None:
+                    # The copies are made before the name can tell their keepers of this.
+                    record.base = record.base or replaced.descriptor.id
                 copies = await self._pusher.replicate(
-                    records[0], message.copies, durable=name is not None, progress=caller.progress
+                    record,
+                    message.copies,
+                    durable=name is not None,
+                    progress=caller.progress,
+                    receipts=receipts,
                 )
             if name is not None:
-                await self._publisher.assign(name, records[0], replace=message.replace, copies=copies)
-            return ask.Copied(skipped)
+                await self._publisher.assign(name, record, replace=message.replace, copies=copies)
+            return ask.Copied(skipped, receipts)
 
         return await self._resolver.using([message.id], publish)
 

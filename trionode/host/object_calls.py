@@ -6,10 +6,12 @@ from ..mesh.cluster import Cluster
 from ..mesh.router import Routes
 from ..objects.fetch import Fetcher
 from ..objects.inboxes import Inbox, Inboxes
+from ..objects.keep import receipt_of
 from ..objects.push import Pusher
 from ..objects.registry import Record
 from ..wire import client_messages as ask
-from ..wire.client_messages import Handle, Refs
+from ..wire.client_messages import Brought, Handle, Refs
+from ..wire.status import Receipts
 from .account import Caller
 from .resolver import Resolver
 
@@ -38,12 +40,12 @@ class ObjectCalls:
 
         return await self._resolver.using([message.id], describe, reads=False)
 
-    async def _on_bring_copy(self, caller: Caller, message: ask.BringCopy) -> Handle:
-        async def bring(records: list[Record]) -> Handle:
+    async def _on_bring_copy(self, caller: Caller, message: ask.BringCopy) -> Brought:
+        async def bring(records: list[Record]) -> Brought:
             with self._fetcher.start(records, urgent=True, progress=caller.progress) as fetch:
                 await fetch.wait()
                 lasting = self._fetcher.start(records)  # it keeps the copy here until the handle is dropped
-            return Handle(caller.account.add_handle(lasting, lasting.close))
+                return Brought(caller.account.add_handle(lasting, lasting.close), receipt_of(fetch))
 
         return await self._resolver.using([message.id], bring)
 
@@ -54,8 +56,11 @@ class ObjectCalls:
             if targets is None:
                 targets = self._cluster.live_names()
                 skipped = sorted(peer.name for peer in self._cluster.suspects())
-            await self._pusher.push(records, targets, inbox=message.inbox, progress=caller.progress)
-            return ask.Copied(skipped)
+            receipts: Receipts = {}
+            await self._pusher.push(
+                records, targets, inbox=message.inbox, progress=caller.progress, receipts=receipts
+            )
+            return ask.Copied(skipped, receipts)
 
         return await self._resolver.using(message.ids, push)
 

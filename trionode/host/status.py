@@ -1,8 +1,11 @@
 """A node's picture of itself and of the cluster, for ``stats``, ``top``, the metrics and the status page."""
 
 import heapq
+import itertools
+from collections.abc import Iterator
 
 import trio
+from msgspec.structs import replace
 
 from ..concurrency import for_each
 from ..mesh.cluster import Cluster
@@ -16,11 +19,10 @@ from ..store.draft import Draft
 from ..store.store import Store
 from ..tasks.executor.executor import Executor
 from ..tasks.owner.graph import Graph
-from ..transfer.download import Part
 from ..transfer.sender import Sender
 from ..transfer.traffic import Traffic, TrafficTable
 from ..wire import client_messages as ask
-from ..wire.objects import public_id
+from ..wire.objects import PIECE_KIND, public_id
 from ..wire.peer_messages import AskStatus, Status
 from ..wire.status import NodeStatus, PeerStatus, TaskStatus, TransferStatus
 from .account import Accounts, Caller
@@ -130,7 +132,7 @@ class Inspector:
             evictions=store.evictions,
             names=self._name_service.table.count,
             clients=len(self._accounts.open_accounts) - 1,  # one is the node's own
-            fetching=len(self._fetcher.arrivals),
+            fetching=self._count_fetching(),
             peers=tuple(self._peer(peer) for _, peer in sorted(cluster.peers.items())),
             transfers=transfers,
             unfinished_bytes=sum(copy.descriptor.size for copy, _ in store.unfinished.values()),
@@ -171,29 +173,44 @@ class Inspector:
             queued=self._sender.queued(peer),
         )
 
+    def _count_fetching(self) -> int:
+        """The pieces of a patch are left out, since the object that they make is counted."""
+        arrivals = self._fetcher.arrivals
+        if not self._fetcher.receiver.patching:
+            return len(arrivals)
+        return sum(arrival.descriptor.kind != PIECE_KIND for arrival in arrivals.values())
+
     async def _transfers(self) -> tuple[TransferStatus, ...]:
         """The largest of those under way. Objects of one size are in the order asked."""
-        under_way: dict[bytes, tuple[Part, str]] = {}
-        for arrivals in self._fetcher.receiver.downloads.values():
-            for arrival in arrivals:
-                if arrival.download is not None and isinstance(arrival.target, Draft):
-                    download, part = arrival.download
-                    under_way[part.descriptor.id] = part, download.holder.name
-        ids = heapq.nlargest(_LISTED, under_way, key=lambda id: under_way[id][0].descriptor.size)
+        largest = heapq.nlargest(_LISTED, self._under_way(), key=lambda pair: pair[1].size)
         names: dict[bytes, list[str]] = {}
         if self._name_service.table.count <= FEW_NAMES:  # the status page asks every second
-            names = await self._memory_use.names_of(ids)
-        transfers = []
-        for id in ids:
-            part, holder = under_way[id]
-            transfers.append(
-                TransferStatus(
-                    id=public_id(id),
-                    name=next(iter(names.get(id, ())), None),
-                    source=holder,
-                    done=part.room.done_bytes,
-                    size=part.descriptor.size,
-                    sources=dict(part.senders),
-                )
+            names = await self._memory_use.names_of([id for id, _ in largest])
+        return tuple(replace(transfer, name=next(iter(names.get(id, ())), None)) for id, transfer in largest)
+
+    def _under_way(self) -> Iterator[tuple[bytes, TransferStatus]]:
+        """Each large object that is being patched or downloaded, by its id, and as yet without its name."""
+        receiver = self._fetcher.receiver
+        for arrival in itertools.chain(receiver.patching, *receiver.downloads.values()):
+            descriptor = arrival.descriptor
+            if not isinstance(arrival.target, Draft) or descriptor.kind == PIECE_KIND:
+                continue
+            if arrival in receiver.patching:
+                holder = receiver.patching[arrival]
+                sources = {}
+            elif arrival.download is not None:
+                download, part = arrival.download
+                holder = download.holder
+                sources = dict(part.senders)
+            else:
+                continue
+            transfer = TransferStatus(
+                id=public_id(descriptor.id),
+                name=None,
+                source=holder.name,
+                done=arrival.target.done_bytes,
+                size=descriptor.size,
+                sources=sources,
+                patched=arrival in receiver.patching or arrival.saved_bytes > 0,
             )
-        return tuple(transfers)
+            yield descriptor.id, transfer

@@ -13,7 +13,8 @@ from ..mesh.peer import Peer
 from ..mesh.router import Routes
 from ..net.link import OnProgress
 from ..wire.objects import Located
-from ..wire.peer_messages import Deliver, Delivered
+from ..wire.peer_messages import Deliver, Delivered, Kept
+from ..wire.status import Receipt
 from .keep import Keeper, progress_to
 from .registry import Record, Registry
 
@@ -78,14 +79,15 @@ class Inboxes:
             inbox.free += 1
             self._changed.notify(inbox.name)
 
-    def _on_deliver(self, peer: Peer, message: Deliver) -> Awaitable[None]:
+    def _on_deliver(self, peer: Peer, message: Deliver) -> Awaitable[Kept]:
         self._keeper.hold_for(peer, message.keep)
         return self.deliver(peer, message, progress_to(peer.link, message.keep.progress))
 
-    async def deliver(self, sender: Peer, message: Deliver, progress: OnProgress | None) -> None:
+    async def deliver(self, sender: Peer, message: Deliver, progress: OnProgress | None) -> Kept:
         """Take the objects in as the inbox has room for them."""
         objects = message.keep.objects
         next_serials = self._delivered.setdefault(sender.name, {})
+        receipt = Receipt()
 
         def count_delivered() -> int:
             return max(0, next_serials.get(message.inbox, 0) - message.serial)
@@ -101,7 +103,8 @@ class Inboxes:
             inbox.free -= len(part)
             with self._registry.pin(records):
                 try:
-                    await self._keeper.keep(sender, replace(message.keep, objects=part), report)
+                    kept = await self._keeper.keep(sender, replace(message.keep, objects=part), report)
+                    receipt += kept.receipt
                     await trio.lowlevel.checkpoint_if_cancelled()  # Its serial may have been forgotten since.
                 finally:
                     inbox.free += len(part)
@@ -109,6 +112,7 @@ class Inboxes:
                 if not inbox.closed and count_delivered() == start:
                     next_serials[message.inbox] = message.serial + start + len(part)
                     self._append(inbox, records)
+        return Kept(receipt)
 
     def _append(self, inbox: Inbox, records: list[Record]) -> None:
         for record in records:

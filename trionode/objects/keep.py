@@ -14,7 +14,8 @@ from ..mesh.router import Routes
 from ..net.link import Link, OnProgress
 from ..store.copy import Copy
 from ..wire.messages import Advanced
-from ..wire.peer_messages import Keep
+from ..wire.peer_messages import Keep, Kept
+from ..wire.status import Receipt
 from .fetch import Fetch, Fetcher
 from .holds import Holds
 from .registry import Record, RecordPins, Registry, adding
@@ -50,7 +51,7 @@ class Keeper:
         self.dispensable: dict[bytes, None] = {}
         self.routes: Routes[Peer] = {Keep: self._on_keep}
 
-    def _on_keep(self, peer: Peer, message: Keep) -> Awaitable[None]:
+    def _on_keep(self, peer: Peer, message: Keep) -> Awaitable[Kept]:
         self.hold_for(peer, message)
         return self.keep(peer, message, progress_to(peer.link, message.progress))
 
@@ -60,7 +61,7 @@ class Keeper:
             record = self._registry.learn_located(found)
             record.holds = adding(record.holds, sender.name)
 
-    def keep(self, sender: Peer, message: Keep, progress: OnProgress | None) -> Awaitable[None]:
+    def keep(self, sender: Peer, message: Keep, progress: OnProgress | None) -> Awaitable[Kept]:
         """The transfers are queued before this returns, so that pushes keep their order."""
         self._check_accepting()
         records = [self._registry.learn_located(found) for found in message.objects]
@@ -91,10 +92,11 @@ class Keeper:
         if self._cluster.draining:
             raise ClosedError(f"node {self._cluster.name!r} is draining, and takes no more objects")
 
-    async def _finish(self, fetch: Fetch, message: Keep, link: Link | None, new_here: list[Record]) -> None:
+    async def _finish(self, fetch: Fetch, message: Keep, link: Link | None, new_here: list[Record]) -> Kept:
         try:
             await fetch.wait()
             await self._take_charge(fetch.records, message)
+            return Kept(receipt_of(fetch))
         except TrionodeError:
             self._make_stand_ins(new_here)
             raise
@@ -159,6 +161,14 @@ class Keeper:
         with pin:
             if await self.restore([record]):
                 record.damaged = False
+
+
+def receipt_of(fetch: Fetch) -> Receipt:
+    """For a fetch that has succeeded, and is still open."""
+    arrivals = dict.fromkeys(fetch.arrivals)  # An object that was asked for twice came once.
+    size = sum([arrival.descriptor.size for arrival in arrivals])
+    saved_bytes = sum([arrival.saved_bytes for arrival in arrivals])
+    return Receipt(size - saved_bytes, saved_bytes)
 
 
 def progress_to(link: Link | None, token: int) -> OnProgress | None:

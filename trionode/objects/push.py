@@ -18,13 +18,15 @@ from ..errors import PeerUnreachableError, PushError, TrionodeError
 from ..mesh.cluster import Cluster
 from ..mesh.peer import Peer, Watch
 from ..net.link import OnProgress
-from ..wire.messages import ErrorReport, Ok
+from ..wire.messages import ErrorReport
 from ..wire.objects import pages
-from ..wire.peer_messages import Deliver, Delivered, Keep, Member
+from ..wire.peer_messages import Deliver, Delivered, Keep, Kept, Member
+from ..wire.status import Receipt, Receipts
 from .inboxes import Inboxes
 from .keep import Keeper
 from .keeper_choice import by_preference
 from .registry import Record, Registry, adding
+from .series import locate_for
 
 _PAGES_IN_FLIGHT = 3  # one being described, one moving, one being acknowledged
 
@@ -60,11 +62,13 @@ class Pusher:
         durable: bool = False,
         stand_in: bool = False,
         progress: OnProgress | None = None,
+        receipts: Receipts | None = None,
     ) -> None:
         """The caller has a ref to each record. One target's failure does not stop the others.
 
         With ``durable``, the objects are named or about to be, so a target with a data directory saves them.
         With ``stand_in``, no user asked for these copies, so a target may drop them once they are surplus.
+        Each target that succeeds is entered in ``receipts``, even if others fail.
         """
         offer = Keep(objects=[], holds={}, durable=durable, progress=0, stand_in=stand_in)
         failures: dict[str, ErrorReport] = {}
@@ -80,6 +84,8 @@ class Pusher:
                     async with self._in_line(target, inbox):
                         for page in pages(records):
                             await send(page)
+                if receipts is not None:
+                    receipts[name] = tally.receipt
             except TrionodeError as error:
                 failures[name] = ErrorReport.of(error)
 
@@ -115,7 +121,7 @@ class Pusher:
         wants_progress = tally.wanted or page[0].descriptor.size > limits.BLOCK_BYTES
         keep = replace(
             offer,
-            objects=[self._registry.locate(record) for record in page],
+            objects=[locate_for(self._registry, name, record) for record in page],
             holds={record.descriptor.id: record.holds for record in page if record.holds},
             progress=watch.token if wants_progress else 0,
         )
@@ -125,23 +131,25 @@ class Pusher:
         self._count_queued(name, counted)
         try:
             if target is not self._cluster.me:
-                await self._call(target, page, message, watch)
+                kept = await self._call(target, page, message, watch)
             elif isinstance(message, Deliver):
-                await self._inboxes.deliver(target, message, progress)
+                kept = await self._inboxes.deliver(target, message, progress)
             else:
-                await self._keeper.keep(target, message, progress)
+                kept = await self._keeper.keep(target, message, progress)
+            tally.receipt += kept.receipt
         finally:
             self._count_queued(name, -counted)
             self._room.unpark_all()
 
     async def _call(
         self, target: Peer, page: Sequence[Record], message: Keep | Deliver, watch: Watch
-    ) -> None:
+    ) -> Kept:
         for record in page:
             record.held_at = adding(record.held_at, target.name)
-        await target.call(message, Ok, watch=watch)
+        kept = await target.call(message, Kept, watch=watch)
         for record in page:
             record.holders = adding(record.holders, target.name)
+        return kept
 
     def _count_queued(self, target: str, change: int) -> None:
         count = self._queued.pop(target, 0) + change
@@ -167,12 +175,13 @@ class Pusher:
         *,
         durable: bool,
         progress: OnProgress | None = None,
+        receipts: Receipts | None = None,
     ) -> int:
         """Make ``copies`` nodes keep an object that was put here, or all live ones. Returns how many do."""
         cluster = self._cluster
         everyone = cluster.live_names()
         if copies == "all":
-            await self.push([record], everyone, durable=durable, progress=progress)
+            await self.push([record], everyone, durable=durable, progress=progress, receipts=receipts)
             return len(everyone)
         if copies > len(everyone):
             raise PeerUnreachableError(
@@ -182,7 +191,13 @@ class Pusher:
         # This node goes first, whatever its rank: it has its copy already, so no bytes move for it.
         candidates = sorted(self.candidates(record), key=lambda member: member.name != cluster.name)
         await self.top_up(
-            record, copies, candidates, durable=durable, stand_in=cluster.draining, progress=progress
+            record,
+            copies,
+            candidates,
+            durable=durable,
+            stand_in=cluster.draining,
+            progress=progress,
+            receipts=receipts,
         )
         return copies
 
@@ -195,6 +210,7 @@ class Pusher:
         durable: bool,
         stand_in: bool = False,
         progress: OnProgress | None = None,
+        receipts: Receipts | None = None,
     ) -> None:
         """Push to the first ``needed`` of the candidates, passing over those that fail."""
         failures: dict[str, TrionodeError] = {}
@@ -203,7 +219,9 @@ class Pusher:
             candidates = candidates[needed:]
             needed -= len(chosen)
             try:
-                await self.push([record], chosen, durable=durable, stand_in=stand_in, progress=progress)
+                await self.push(
+                    [record], chosen, durable=durable, stand_in=stand_in, progress=progress, receipts=receipts
+                )
             except PushError as error:
                 failures |= error.failures
                 needed += len(error.failures)
@@ -214,10 +232,11 @@ class Pusher:
 
 
 class _Tally:
-    """Adds up the progress of one target's pages."""
+    """Adds up the progress and the receipts of one target's pages."""
 
     def __init__(self, target: str, records: Sequence[Record], progress: OnProgress | None) -> None:
         self.wanted = progress is not None
+        self.receipt = Receipt()
         self._target = target
         self._progress = progress
         self._done = 0

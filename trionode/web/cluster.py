@@ -61,10 +61,13 @@ def other_arrivals(nodes: Sequence[NodeStatus], shown: Sequence[Arriving]) -> li
 
 
 def shares(transfer: TransferStatus) -> list[tuple[str | None, int]]:
-    """The bytes from each source, the most first. None stands for all that came before the transfer resumed."""
+    """The bytes from each source, the most first. None stands for the rest.
+
+    That was made from patches if the transfer is ``patched``, and otherwise came before it resumed.
+    """
     sources: list[tuple[str | None, int]] = []
     sources += sorted(transfer.sources.items(), key=lambda source: (-source[1], source[0]))
-    earlier_bytes = transfer.done - sum(transfer.sources.values())
-    if earlier_bytes > 0:
-        sources.append((None, earlier_bytes))
+    rest_bytes = transfer.done - sum(transfer.sources.values())
+    if rest_bytes > 0:
+        sources.append((None, rest_bytes))
     return sources

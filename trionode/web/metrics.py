@@ -57,6 +57,7 @@ class _StatusCollector(Collector):
 
         yield _family("sent_bytes_total", "Object bytes sent.", sent, "peer", "source")
         yield _family("received_bytes_total", "Object bytes received.", received, "peer")
+        yield _family("saved_bytes_total", "Object bytes that patches spared this node.", counts.bytes_saved)
         yield _family("sent_chunks_total", "Chunks sent.", counts.chunks_sent)
         yield _family("send_queue_objects", "Objects waiting to be sent.", queued, "peer")
         yield _family("fetch_queue_objects", "Objects asked for, and not yet here.", node.fetching)

@@ -97,6 +97,7 @@ class Painter:
                 {
                     "holder": transfer.source,
                     "shares": shares(transfer),
+                    "patched": transfer.patched,
                     "receiver": node,
                     "done": transfer.done,
                     "rate": self._meters.rate(now, transfer.done, node, "object", id),
@@ -118,6 +119,7 @@ def _node(status: NodeStatus, rates: Rates) -> dict[str, Any]:
         "objects": counts.objects,
         "sending": rates.from_memory + rates.from_disk,
         "receiving": rates.received,
+        "saved": counts.bytes_saved,
         "queued": sum(peer.queued for peer in status.peers),
         "tasks": asdict(status.tasks),
     }

@@ -12,7 +12,7 @@ from .. import limits
 from ..records import Kind, ObjectInfo, PeerInfo, Statistics
 from .messages import Message
 from .objects import Count, Descriptor, Fields, Id, Name, Recipe, Size
-from .status import CopyStatus, NodeStatus
+from .status import CopyStatus, NodeStatus, Receipt, Receipts
 from .work import Blob, LogEntry, Mapped, Spec
 
 # msgspec cannot tell bytes from text in a union, so a name is wrapped. Not in tuple[Name]: a fixed tuple
@@ -175,10 +175,15 @@ class Checked(Message, tag="checked"):
 
 
 class BringCopy(Message, tag="bring_copy"):
-    """Bring a copy to the host, and keep it there until the handle is dropped. → Handle"""
+    """Bring a copy to the host, and keep it there until the handle is dropped. → Brought"""
 
     id: Id
     progress: int = 0
+
+
+class Brought(Message, tag="brought"):
+    handle: int
+    receipt: Receipt
 
 
 class Handle(Message, tag="handle"):
@@ -214,10 +219,12 @@ class Publish(Message, tag="publish"):
     replace: bool
     copies: Annotated[int, Meta(ge=1)] | Literal["all"]
     progress: int = 0
+    base: Id | None = None  # an earlier object that it resembles
 
 
 class Copied(Message, tag="copied"):
     skipped: list[str]  # the suspect nodes, if every live one was to have a copy
+    receipts: Receipts
 
 
 class CheckFree(Message, tag="check_free"):

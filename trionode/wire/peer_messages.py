@@ -7,7 +7,7 @@ from msgspec import Meta, field
 
 from .messages import ErrorReport, Message
 from .objects import Count, Descriptor, Fields, Id, Located, Name, NameState, NodeName, Size, Stamp
-from .status import NodeStatus
+from .status import NodeStatus, Receipt
 from .work import Blob, LogEntry, Resources, Spec
 
 # Membership.
@@ -212,7 +212,7 @@ class Pieces(Message, tag="pieces"):
 
 
 class Keep(Message, tag="keep"):
-    """Fetch and keep these, held for the sender and for the nodes in ``holds``. → Ok"""
+    """Fetch and keep these, held for the sender and for the nodes in ``holds``. → Kept"""
 
     objects: list[Located]
     holds: dict[Id, tuple[NodeName, ...]]
@@ -221,8 +221,12 @@ class Keep(Message, tag="keep"):
     stand_in: bool = False  # a drain or a repair sends them, so new copies go again once they are surplus
 
 
+class Kept(Message, tag="kept"):
+    receipt: Receipt
+
+
 class Deliver(Message, tag="deliver"):
-    """Keep, and put in an inbox. Objects are numbered from ``serial``, so a repeat is harmless. → Ok"""
+    """Keep, and put in an inbox. Objects are numbered from ``serial``, so a repeat is harmless. → Kept"""
 
     keep: Keep
     inbox: Name

@@ -6,6 +6,19 @@ from ..records import Kind, Statistics
 from .objects import Fields
 
 
+class Receipt(Fields, frozen=True):
+    """What it took to bring the objects of one call to one node. Those that were there already count for nothing."""
+
+    received_bytes: int = 0
+    saved_bytes: int = 0  # The rest of their size, which patches spared it.
+
+    def __add__(self, other: "Receipt") -> "Receipt":
+        return Receipt(self.received_bytes + other.received_bytes, self.saved_bytes + other.saved_bytes)
+
+
+Receipts = dict[str, Receipt]  # By the name of the receiving node.
+
+
 class PeerStatus(Fields, frozen=True):
     """One peer as this node sees it, with the bytes that have passed between them."""
 
@@ -28,6 +41,7 @@ class TransferStatus(Fields, frozen=True):
     size: int
     # The bytes that each node has sent since that holder was asked. The rest of ``done`` came before.
     sources: dict[str, int] = field(default_factory=dict)
+    patched: bool = False  # That rest was made here, from a base and patches.
 
 
 class CopyStatus(Fields, frozen=True):
@@ -43,6 +57,7 @@ class CopyStatus(Fields, frozen=True):
     refs: tuple[str, ...]  # This node's sessions that have a ref to it.
     holds: tuple[str, ...]  # The peers that have a ref to it.
     views: tuple[str, ...]  # Those who read its memory in place.
+    spare: bool = False  # It is only a base, or a piece of a patch.
 
 
 class TaskStatus(Fields, frozen=True):

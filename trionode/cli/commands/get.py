@@ -9,10 +9,12 @@ import trio
 
 from ..arguments import NAME, PATH, json_option
 from ..command_classes import Command
+from ..connection import node_name
 from ..object_info import describe
-from ..output import say, say_json, size_and_speed
+from ..output import say, say_json
 from ..preview import preview
 from ..save import to_path, to_pipe
+from ..savings import sent_json, size_and_sent
 
 if TYPE_CHECKING:
     from ...api.session import Session
@@ -35,12 +37,14 @@ async def get(
     info = await describe(session, ref, name)
     if output is not None and output != "-":
         start = trio.current_time()
-        await to_path(session, ref, info, output, replace)
+        receipts = {node_name(session): await to_path(session, ref, info, output, replace)}
         seconds = trio.current_time() - start
         if as_json:
-            await say_json(dataclasses.asdict(info) | {"path": output, "seconds": seconds})
+            await say_json(
+                dataclasses.asdict(info) | {"path": output, "seconds": seconds} | sent_json(receipts)
+            )
         else:
-            await say(f"saved {name} as {output}: {size_and_speed(info.size, seconds)}")
+            await say(f"saved {name} as {output}: {size_and_sent(info.size, seconds, receipts)}")
     elif as_json:
         lines = await preview(session, ref, info)
         await say_json(dataclasses.asdict(info) | {"preview": "\n".join(lines)})

@@ -8,8 +8,9 @@ import trio
 from ..arguments import NAME, NODES, json_option, merged
 from ..command_classes import Command
 from ..connection import node_name
-from ..output import counted, note, say, say_json, size_and_speed
+from ..output import counted, note, say, say_json
 from ..progress_bars import show_target_bars
+from ..savings import sent_json, size_and_sent
 
 if TYPE_CHECKING:
     from ...api.session import Session
@@ -35,6 +36,8 @@ async def push(
 
     Ends when each has verified its copies.
     """
+    from ...api.push import push as push_objects
+
     refs = [await session.lookup(name) for name in names]
     size = sum([(await session.stat(ref)).size for ref in dict.fromkeys(refs)])
     to = list(dict.fromkeys(merged(chosen)))
@@ -52,10 +55,10 @@ async def push(
             note(f"warning: {to[0]} has no live peers; start one with `trionode run --peers ADDRESS`")
     start = trio.current_time()
     with show_target_bars() as progress:
-        await session.push(refs, to, inbox=inbox, progress=progress)
+        receipts = await push_objects(session._context, refs, to, inbox, progress)
     seconds = trio.current_time() - start
     if as_json:
-        await say_json({"names": names, "to": to, "size": size, "seconds": seconds})
+        await say_json({"names": names, "to": to, "size": size, "seconds": seconds} | sent_json(receipts))
     else:
         what = names[0] if len(names) == 1 else counted(len(names), "object")
-        await say(f"pushed {what} to {', '.join(to)}: {size_and_speed(size, seconds)}, verified")
+        await say(f"pushed {what} to {', '.join(to)}: {size_and_sent(size, seconds, receipts)}, verified")

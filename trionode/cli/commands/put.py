@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import os
 import sys
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import click
 import trio
@@ -15,8 +15,9 @@ from ..arguments import COPIES, NAME, PATH, SIZE, json_option
 from ..command_classes import Command
 from ..error_report import CommandError
 from ..object_info import describe
-from ..output import note, read, say, say_json, size_and_speed
+from ..output import note, read, say, say_json
 from ..progress_bars import show_target_bars
+from ..savings import sent_json, size_and_sent
 from ..spool import random_bytes, spool
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 @click.option("--name", type=NAME, help="By default the path's last part, or a generated name.")
 @click.option("--replace", is_flag=True, help="Take the name, even if it is in use.")
 @click.option("--copies", type=COPIES, default="1", metavar="N|all", help="How many nodes keep it.")
+@click.option("--base", type=NAME, help="An earlier object: nodes that have it get only what differs.")
 @json_option
 async def put(
     session: "Session",
@@ -39,15 +41,21 @@ async def put(
     name: str | None,
     replace: bool,
     copies: int | Literal["all"],
+    base: str | None,
     as_json: bool,
 ) -> None:
     """Store a file, a folder, or standard input (-)."""
+    from ...api.put import PutOptions, holding_base, store_and_publish, store_path
+    from ...values import encode
+
     name = name or _default_name(path, text)
-    options: dict[str, Any] = {"name": name, "replace": replace, "copies": copies}
+    context = session._context
     async with contextlib.AsyncExitStack() as stack:
         if path == "-" or random is not None:
+            # These checks come first, since a pipe cannot be read twice.
             if not replace:
-                await _check_free(session, name)  # This comes first, since a pipe cannot be read twice.
+                await _check_free(session, name)
+            await stack.enter_async_context(holding_base(context, base))
             if path == "-" and sys.stdin.isatty():
                 note("Reading standard input; Ctrl-D ends it.")
             source = read if random is None else random_bytes(random)
@@ -55,18 +63,19 @@ async def put(
         start = trio.current_time()
         try:
             with show_target_bars() as progress:
+                options = PutOptions(name, replace, copies, base, progress)
                 if path is None:
-                    ref = await session.put(os.fsencode(text or ""), progress=progress, **options)
+                    ref, receipts = await store_and_publish(context, encode(os.fsencode(text or "")), options)
                 else:
-                    ref = await session.put_path(path, progress=progress, **options)
+                    ref, receipts = await store_path(context, path, options)
         except NameTakenError as error:
             raise _name_taken(name) from error
         seconds = trio.current_time() - start
     info = await describe(session, ref, name)
     if as_json:
-        await say_json(dataclasses.asdict(info) | {"seconds": seconds})
+        await say_json(dataclasses.asdict(info) | {"seconds": seconds} | sent_json(receipts))
     else:
-        await say(f"put {name} on {', '.join(info.holders)}: {size_and_speed(info.size, seconds)}")
+        await say(f"put {name} on {', '.join(info.holders)}: {size_and_sent(info.size, seconds, receipts)}")
 
 
 def _default_name(path: str | None, text: str | None) -> str:

@@ -12,7 +12,7 @@ from ...net.addresses import DEFAULT_PORT, parse_address
 from ...web import open_status_server, parse_http_address, require_extra
 from ..arguments import ADDRESSES, PATH, RESOURCES, SIZE, merged, setting
 from ..command_classes import Command
-from ..connection import read_secret, secret_option
+from ..connection import no_delta_option, read_secret, secret_option
 from ..logs import log, start_logging
 from ..output import PipeClosed, say
 from ..signals import INTERRUPTED, exit_at_once, on_signals
@@ -36,6 +36,7 @@ from ..signals import INTERRUPTED, exit_at_once, on_signals
 @setting("--resources", type=RESOURCES, multiple=True, help="What tasks may ask for, such as gpu=1.")
 @setting("--peer-timeout", type=float, default=30, metavar="S", help="Give up on a silent peer after this.")
 @setting("--tls", is_flag=True, help="Encrypt links, with keys derived from the secret.")
+@no_delta_option
 @setting("--http", metavar="ADDR", help="Serve a status page, /metrics and /healthz.")
 @secret_option
 async def run(
@@ -43,6 +44,7 @@ async def run(
     advertise: tuple[list[str], ...],
     peers: tuple[list[str], ...],
     resources: tuple[dict[str, float], ...],
+    no_delta: bool,
     http: str | None,
     secret_file: str | None,
     **options: Any,
@@ -62,6 +64,7 @@ async def run(
         "advertise": merged(advertise),
         "peers": merged(peers),
         "resources": {name: amount for given in resources for name, amount in given.items()},
+        "delta": not no_delta,
     }
     _check(options, http)
     opening = run_node(check_options(secret=read_secret(secret_file), server=True, **options), World())

@@ -84,9 +84,10 @@ function totals(picture, answering) {
   };
   const silent = picture.nodes.filter((node) => !node.memory && node.state !== "exited").length;
   const tasks = (field) => count(sum(answering, (node) => node.tasks[field]));
+  const saved = sum(answering, (node) => node.saved);
   return [
     total("Nodes", count(answering.length), silent ? `and ${silent} not answering` : "all answering"),
-    total("Throughput", rate(sum(answering, (node) => node.sending)), "between nodes"),
+    total("Throughput", rate(sum(answering, (node) => node.sending)), saved ? `${size(saved)} saved by patches` : "between nodes"),
     store("Memory", "memory"),
     store("Disk", "disk"),
     total("Names", count(picture.name_count), `${count(sum(answering, (node) => node.objects))} copies stored`),
@@ -128,7 +129,7 @@ function share(bytes, done) {
 }
 
 // One node's progress with one object. The bar has a stripe for each source.
-function leg({ receiver, holder, shares, done, rate: speed }, whole, colourOf) {
+function leg({ receiver, holder, shares, patched, done, rate: speed }, whole, colourOf) {
   const coloured = (made, source) => {
     made.style.setProperty("--colour", colourOf(source));
     return made;
@@ -139,7 +140,7 @@ function leg({ receiver, holder, shares, done, rate: speed }, whole, colourOf) {
     return made;
   };
   const key = ([source, bytes]) =>
-    coloured(element("span", "key", source === null ? quiet("earlier") : label(source), ` ${share(bytes, done)}`), source);
+    coloured(element("span", "key", source === null ? quiet(patched ? "patch" : "earlier") : label(source), ` ${share(bytes, done)}`), source);
   // The stripes go by name, so that they keep their places as the shares change.
   const stripes = [...shares].sort(([one], [other]) => (one ?? "").localeCompare(other ?? "")).map(stripe);
   return element(
@@ -182,6 +183,7 @@ function nodes(picture) {
     ["Queued", "number", known((node) => unlessZero(node.queued, count))],
     ["Sending", "number", known((node) => unlessZero(node.sending, rate))],
     ["Receiving", "number", known((node) => unlessZero(node.receiving, rate))],
+    ["Saved", "minor number", known((node) => unlessZero(node.saved, size))],
   ];
   return table(columns, picture.nodes);
 }
@@ -221,7 +223,7 @@ function largest(rows) {
   const who = (node, sessions) => few(sessions.map((session) => (session === "this node" ? node : session)));
   const keepers = (node, copy) =>
     [
-      !copy.kept && "cached",
+      copy.spare ? `${copy.kind === "patch" ? "part of a patch" : "a base for patches"}, can be evicted` : !copy.kept && "cached",
       copy.names.length && (copy.names.length > 1 ? `${copy.names.length} names` : "its name"),
       copy.refs.length && `refs: ${who(node, copy.refs)}`,
       copy.holds.length && `holds: ${few(copy.holds)}`,
