@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import trionode
-from tests.support.versions import SIZE, first_version, next_version, received
+from tests.support.versions import SIZE, first_version, next_version, publish, received
 from tests.support.waiting import wait_empty
 from trionode.testing import open_cluster
 
@@ -66,6 +66,15 @@ async def test_a_follower_that_has_only_the_first_of_a_series_gets_patches(way, 
         for ref in refs:
             ref.release()
         await wait_empty(trainer, follower)
+
+
+async def test_the_second_copy_of_each_version_goes_to_the_node_that_has_the_last():
+    async with open_cluster(4) as (trainer, *others):
+        weights = first_version(SIZE // 8)
+        for step in range(8):
+            weights = next_version(weights, step)
+            await publish(trainer, weights, copies=2)
+        assert sum([await received(node) for node in others]) < 1.2 * weights.nbytes
 
 
 async def test_the_base_may_be_the_result_of_a_task():

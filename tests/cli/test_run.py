@@ -90,8 +90,8 @@ def test_the_demo_fits_the_memory_verifies_and_leaves_nothing(private_home, monk
     with started("demo", command=SMALL_MACHINE) as demo:
         output, errors = map(bytes.decode, demo.communicate())
     assert (demo.returncode, errors) == (0, "")
-    assert output.count("verified: ") == 3 and output.count("iB/s") == 6 and "80.2 MiB moved" in output
-    assert re.search(r"next +alpha -> beta +16.0 MiB, \S+ KiB sent", output)
+    assert output.count("verified: ") == 3 and output.count("iB/s") == 6 and "68.0 MiB moved" in output
+    assert re.search(r"next +alpha -> beta +4.0 MiB, \S+ KiB sent", output)
     pids = set(map(int, re.findall(r"pid (\d+)", output)))
     assert len(pids) == 3 and not any(map(psutil.pid_exists, pids))
     assert not list(private_home.iterdir())

@@ -62,7 +62,7 @@ async def copy_at_host(host: Host, id: bytes, progress: OnProgress | None) -> As
     brought = None
     with suppress(StoreFullError):
         report = None if progress is None else report_other_nodes
-        brought = await host.call(ask.BringCopy(id), ask.Brought, report)
+        brought = await host.call(ask.BringCopy(id), ask.CopyAtHost, report)
     if brought is None:
         yield Receipt()
         return

@@ -22,7 +22,7 @@ from ..transfer.client_outlet import ClientOutlet
 from ..transfer.scheduler import Scheduler
 from ..values import Payload
 from ..wire import client_messages as ask
-from ..wire.client_messages import Brought, Drop, Handle, Refs, Room, Values
+from ..wire.client_messages import CopyAtHost, Drop, Handle, Refs, Room, Values
 from ..wire.handshake import Identity
 from ..wire.messages import Message
 from ..wire.work import Blob, Mapped
@@ -282,7 +282,7 @@ def _drop_refs(host: RemoteHost, answer: Refs) -> None:
     host.link.send(Drop(answer.ids, []))
 
 
-def _drop_handle(host: RemoteHost, answer: Brought | Handle | Room) -> None:
+def _drop_handle(host: RemoteHost, answer: CopyAtHost | Handle | Room) -> None:
     host.link.send(Drop([], [answer.handle]))
 
 
@@ -294,6 +294,12 @@ _FROM_HOST = Router[RemoteHost]({ask.Printed: _on_printed, ask.Beat: _ignore})
 
 # When a caller was cancelled, whatever its answer holds at the host is given back.
 _UNWANTED_ANSWERS = Router[RemoteHost](
-    {Refs: _drop_refs, Brought: _drop_handle, Handle: _drop_handle, Room: _drop_handle, Values: _drop_leases},
+    {
+        Refs: _drop_refs,
+        CopyAtHost: _drop_handle,
+        Handle: _drop_handle,
+        Room: _drop_handle,
+        Values: _drop_leases,
+    },
     otherwise=_ignore,
 )

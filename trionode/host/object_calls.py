@@ -10,7 +10,7 @@ from ..objects.keep import receipt_of
 from ..objects.push import Pusher
 from ..objects.registry import Record
 from ..wire import client_messages as ask
-from ..wire.client_messages import Brought, Handle, Refs
+from ..wire.client_messages import CopyAtHost, Handle, Refs
 from ..wire.status import Receipts
 from .account import Caller
 from .resolver import Resolver
@@ -40,12 +40,12 @@ class ObjectCalls:
 
         return await self._resolver.using([message.id], describe, reads=False)
 
-    async def _on_bring_copy(self, caller: Caller, message: ask.BringCopy) -> Brought:
-        async def bring(records: list[Record]) -> Brought:
+    async def _on_bring_copy(self, caller: Caller, message: ask.BringCopy) -> CopyAtHost:
+        async def bring(records: list[Record]) -> CopyAtHost:
             with self._fetcher.start(records, urgent=True, progress=caller.progress) as fetch:
                 await fetch.wait()
                 lasting = self._fetcher.start(records)  # it keeps the copy here until the handle is dropped
-                return Brought(caller.account.add_handle(lasting, lasting.close), receipt_of(fetch))
+                return CopyAtHost(caller.account.add_handle(lasting, lasting.close), receipt_of(fetch))
 
         return await self._resolver.using([message.id], bring)
 

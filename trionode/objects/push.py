@@ -24,7 +24,7 @@ from ..wire.peer_messages import Deliver, Delivered, Keep, Kept, Member
 from ..wire.status import Receipt, Receipts
 from .inboxes import Inboxes
 from .keep import Keeper
-from .keeper_choice import by_preference
+from .keeper_choice import Rank, by_preference, rank
 from .registry import Record, Registry, adding
 from .series import locate_for
 
@@ -188,8 +188,15 @@ class Pusher:
                 f"{copies} copies need {copies} live nodes, and there are {len(everyone)}: "
                 "start more, or ask for fewer"
             )
-        # This node goes first, whatever its rank: it has its copy already, so no bytes move for it.
-        candidates = sorted(self.candidates(record), key=lambda member: member.name != cluster.name)
+        base = None if record.base is None else self._registry.records.get(record.base)
+        with_base = () if base is None else base.holders
+
+        def order(member: Member) -> tuple[bool, Rank, bool]:
+            # This node goes first, whatever its rank: it has its copy already, so no bytes move for it.
+            # Among equals, one that has the base needs only a patch.
+            return member.name != cluster.name, rank(member), member.name not in with_base
+
+        candidates = sorted(self.candidates(record), key=order)
         await self.top_up(
             record,
             copies,

@@ -175,13 +175,13 @@ class Checked(Message, tag="checked"):
 
 
 class BringCopy(Message, tag="bring_copy"):
-    """Bring a copy to the host, and keep it there until the handle is dropped. → Brought"""
+    """Bring a copy to the host, and keep it there until the handle is dropped. → CopyAtHost"""
 
     id: Id
     progress: int = 0
 
 
-class Brought(Message, tag="brought"):
+class CopyAtHost(Message, tag="copy_at_host"):
     handle: int
     receipt: Receipt
 

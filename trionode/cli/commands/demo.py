@@ -132,7 +132,8 @@ async def _show(clients: list["Client"], size: int, tell: Printer) -> dict[str, 
             for client in clients:
                 while (await client.statistics()).objects:
                     await trio.sleep(0.01)
-    rounds["patch"] = await _send_next_version(clients, min(size, _MOST_PATCHED_BYTES), tell)
+    # A node needs room for both versions, or it evicts the first.
+    rounds["patch"] = await _send_next_version(clients, min(size // 4, _MOST_PATCHED_BYTES), tell)
     moved = sum([(await client.statistics()).bytes_received for client in clients])
     await tell("", f"{format_size(moved)} moved between processes over TCP, all verified.")
     await tell("Next: `trionode demo --shell` to try it by hand, or `trionode run` on your machines.")
