@@ -17,7 +17,14 @@ from trionode.values import decode, decode_call, decode_exception
 from trionode.values.paths import listing
 
 SHARED = [1]
-FOLDER_META, LISTING = listing.pack([(b"d", listing.DIRECTORY, 0), (b"d/f", listing.FILE, 2)])
+FOLDER_META, LISTING = listing.pack(
+    [
+        listing.FolderEntry(b"d", listing.DIRECTORY, 0o755),
+        listing.FolderEntry(b"d/f", listing.FILE, 0o644, 2),
+        listing.FolderEntry(b"l", listing.LINK, target=b"d/f"),
+        listing.FolderEntry(b"n", listing.FILE, target=b"d/f"),
+    ]
+)
 SAMPLES = [
     store(np.arange(6).reshape(2, 3).T),
     store(np.zeros(2, [("a", "M8[5s]"), ("b", "U2", (2,))])),

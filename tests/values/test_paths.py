@@ -9,7 +9,7 @@ from trionode import limits
 from trionode.errors import ConfigError, CorruptObjectError, LimitError
 from trionode.values import PathWriter, decode, open_path
 from trionode.values.paths import listing
-from trionode.values.paths.listing import DIRECTORY, FILE
+from trionode.values.paths.listing import DIRECTORY, FILE, FolderEntry
 
 ODD_NAMES = [os.fsdecode(b"\xff\xfe"), "new\nline", "back\\slash", " ", "...", "n" * 255]
 
@@ -198,8 +198,8 @@ def test_an_unfinished_write_leaves_nothing(folder, tmp_path, monkeypatch, endin
     "path", ["../x", "{tmp}/x", "d/../../x", "..", "d/..", "d/.", "", "d/", "d//x", "x\0", "d", "f/x", "e/x"]
 )
 def test_a_listing_cannot_reach_outside_or_contradict_itself(tmp_path, path):
-    entry = os.fsencode(path.format(tmp=tmp_path)), FILE, 0
-    meta, data = listing.pack([(b"d", DIRECTORY, 0), (b"f", FILE, 0), entry])
+    entry = FolderEntry(os.fsencode(path.format(tmp=tmp_path)), FILE)
+    meta, data = listing.pack([FolderEntry(b"d", DIRECTORY), FolderEntry(b"f", FILE), entry])
     with pytest.raises(CorruptObjectError):
         PathWriter("folder", meta, len(data), tmp_path / "out", replace=False).write(data)
     assert not list(tmp_path.iterdir())

@@ -41,16 +41,13 @@ def _files(source: ByteSource, meta: bytes) -> list[ObjectPart]:
         return []
     data = source.read(0, start)  # If this raises the same error, the source is damaged, and it must pass.
     try:
-        entries = listing.parse(data, source.size)
+        entries = listing.parse(meta, source.size, data)
     except CorruptObjectError:
         return []
     if len(entries) > _MOST_PARTS:
         return []
-    parts = [ObjectPart(0, start, b"")]
-    for path, _, size in entries:
-        parts.append(ObjectPart(start, size, path))
-        start += size
-    return parts
+    files = [ObjectPart(entry.offset, entry.size, entry.path) for entry in entries if entry.owns_bytes]
+    return [ObjectPart(0, start, b""), *files]
 
 
 def _buffers(source: ByteSource, meta: bytes) -> list[ObjectPart]:

@@ -80,7 +80,7 @@ def decode(
             )
         return pickles.decode(meta, data, copy=copy, private=private)
     if kind == "file":
-        listing.is_executable(meta)  # This raises if the meta is malformed.
+        listing.file_mode(meta)  # This raises if the meta is malformed.
         return copy_writable(data) if copy else memoryview(data)
     if kind == "folder":
         return listing.files(meta, copy_writable(data) if copy else memoryview(data))

@@ -133,19 +133,16 @@ class CodeFolders:
 def _write_missing(root: bytes, code: Contents, watch: DeletionWatch) -> None:
     """Nothing is synced to the disk, since the folder does not outlive the node."""
     data = memoryview(code.data)
-    offset = listing.listing_size(code.meta, len(data))
-    for name, entry_type, size in listing.parse(data[:offset], len(data)):
-        path = os.path.join(root, name)
+    head = data[: listing.listing_size(code.meta, len(data))]
+    for entry in listing.parse(code.meta, len(data), head):
+        path = os.path.join(root, entry.path)
         watch.expect(path)
         if os.path.lexists(path):
             os.utime(path, follow_symlinks=False)  # It must not be older than the canary.
-        elif entry_type == listing.DIRECTORY:
+        elif entry.type == listing.DIRECTORY:
             os.mkdir(path)
         else:
-            _write_file(
-                path, data[offset : offset + size], 0o777 if entry_type == listing.EXECUTABLE else 0o666
-            )
-        offset += size
+            _write_file(path, data[entry.offset : entry.offset + entry.size], entry.mode)
 
 
 def _write_file(path: bytes, data: memoryview, mode: int) -> None:

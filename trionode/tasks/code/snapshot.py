@@ -52,10 +52,13 @@ def take_snapshot(entries: Sequence[Entry]) -> CodeSnapshot:
 
 
 def _pack(folders: set[str], contents: dict[str, bytes], executables: set[str]) -> Encoded:
-    rows = [(os.fsencode(folder), folder_format.DIRECTORY, 0) for folder in sorted(folders)]
+    rows = [
+        folder_format.FolderEntry(os.fsencode(folder), folder_format.DIRECTORY, folder_format.EXECUTABLE_MODE)
+        for folder in sorted(folders)
+    ]
     for target, data in contents.items():
-        entry_type = folder_format.EXECUTABLE if target in executables else folder_format.FILE
-        rows.append((os.fsencode(target), entry_type, len(data)))
+        mode = folder_format.EXECUTABLE_MODE if target in executables else folder_format.PLAIN_MODE
+        rows.append(folder_format.FolderEntry(os.fsencode(target), folder_format.FILE, mode, len(data)))
     meta, head = folder_format.pack(rows)
     parts = [head, *contents.values()]
     return Encoded("folder", meta, sum(map(len, parts)), parts)

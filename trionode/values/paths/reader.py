@@ -36,11 +36,11 @@ def open_path(path: str | os.PathLike[str]) -> Payload:
     status = _stat(root)
     if stat.S_ISDIR(status.st_mode):
         entries, files = _scan(root)
-        meta, head = listing.pack(entries)
+        meta, head = listing.pack(entries, status.st_mode & listing.DIRECTORY_BITS)
         return _PathReader("folder", meta, head, files)
     file = _regular_file(root, status)
     os.close(os.open(root, _FLAGS))  # This refuses an unreadable file before any room is made for it.
-    return _PathReader("file", listing.file_meta(_type_of(status)), b"", [file])
+    return _PathReader("file", listing.file_meta(status.st_mode & listing.FILE_BITS), b"", [file])
 
 
 def _stat(path: str) -> os.stat_result:
@@ -52,10 +52,6 @@ def _stat(path: str) -> os.stat_result:
         if error.errno == errno.ENOENT and os.path.islink(path):
             raise FileNotFoundError(errno.ENOENT, "The link's target does not exist", path) from None
         raise
-
-
-def _type_of(status: os.stat_result) -> int:
-    return listing.EXECUTABLE if status.st_mode & stat.S_IXUSR else listing.FILE
 
 
 def _regular_file(path: str, status: os.stat_result) -> _File:
@@ -81,8 +77,8 @@ def _changed(file: _File) -> ConfigError:
     )
 
 
-def _scan(root: str) -> tuple[list[listing.Entry], list[_File]]:
-    entries: list[listing.Entry] = []
+def _scan(root: str) -> tuple[list[listing.FolderEntry], list[_File]]:
+    entries: list[listing.FolderEntry] = []
     files = []
     directories = deque([(root, b"")])
     while directories:
@@ -99,12 +95,14 @@ def _scan(root: str) -> tuple[list[listing.Entry], list[_File]]:
             children
         ):  # In this order, equal folders have equal checksums.
             if is_directory:
-                entries.append((prefix + name, listing.DIRECTORY, 0))
+                mode = os.stat(path).st_mode & listing.DIRECTORY_BITS
+                entries.append(listing.FolderEntry(prefix + name, listing.DIRECTORY, mode))
                 directories.append((path, prefix + name + b"/"))
             else:
                 status = _stat(path)
                 files.append(_regular_file(path, status))
-                entries.append((prefix + name, _type_of(status), status.st_size))
+                mode = status.st_mode & listing.FILE_BITS
+                entries.append(listing.FolderEntry(prefix + name, listing.FILE, mode, status.st_size))
     return entries, files
 
 

@@ -39,7 +39,8 @@ class PathWriter:
                 "use get()"
             )
         self._listing_left = listing.listing_size(meta, size) if kind == "folder" else 0
-        executable = kind == "file" and listing.is_executable(meta)
+        mode = listing.file_mode(meta) if kind == "file" else listing.PLAIN_MODE
+        self._meta = meta
         self._path = Path(path).absolute()
         self._replace = replace
         self._check_destination()
@@ -49,7 +50,7 @@ class PathWriter:
         self._size = size
         self._payload_left = size
         self._listing = bytearray()
-        self._entries: deque[listing.Entry] = deque()  # Those not yet created, with their full paths.
+        self._entries: deque[listing.FolderEntry] = deque()  # Those not yet created, with their full paths.
         self._descriptor: int | None = None  # The file that is being written.
         self._file_left = 0  # How many bytes that file still lacks.
         self._finished = False
@@ -65,8 +66,7 @@ class PathWriter:
                 self._tree.directories.append(bytes(self._hidden))
                 self._take_listing(memoryview(b""))  # The listing of an empty folder is complete already.
             else:
-                entry_type = listing.EXECUTABLE if executable else listing.FILE
-                self._expect(bytes(self._hidden), entry_type, size)
+                self._expect(listing.FolderEntry(bytes(self._hidden), listing.FILE, mode, size))
                 self._open_next()
         except BaseException as error:
             self._fail(error)
@@ -164,19 +164,21 @@ class PathWriter:
         self._listing_left -= len(piece)
         if not self._listing_left:
             root = bytes(self._hidden) + b"/"
-            for path, entry_type, size in listing.parse(memoryview(self._listing), self._size):
-                self._expect(root + path, entry_type, size)
+            for entry in listing.parse(self._meta, self._size, memoryview(self._listing)):
+                if entry.target:
+                    raise corrupt("the folder has a link")
+                self._expect(entry._replace(path=root + entry.path))
             self._tree.prepare()
             self._listing = bytearray()
             self._open_next()
         return view[len(piece) :]
 
-    def _expect(self, path: bytes, entry_type: int, size: int) -> None:
-        self._entries.append((path, entry_type, size))
-        if entry_type == listing.DIRECTORY:
-            self._tree.directories.append(path)
+    def _expect(self, entry: listing.FolderEntry) -> None:
+        self._entries.append(entry)
+        if entry.type == listing.DIRECTORY:
+            self._tree.directories.append(entry.path)
         else:
-            self._tree.files.append(path)
+            self._tree.files.append(entry.path)
 
     def _write_whole_files(self, view: memoryview) -> memoryview:
         """Write the next files that lie wholly in ``view``, and return the rest of it.
@@ -185,14 +187,14 @@ class PathWriter:
         """
         files = []
         while self._entries:
-            path, entry_type, size = self._entries[0]
+            path, entry_type, mode, size, _, _ = self._entries[0]
             if size > len(view):
                 break
             self._entries.popleft()
             if entry_type == listing.DIRECTORY:
                 os.mkdir(path)
             else:
-                files.append((path, entry_type, view[:size]))
+                files.append((path, mode, view[:size]))
                 view = view[size:]
         if len(files) < _THREADED_FILES:
             _write_files(files)
@@ -214,12 +216,12 @@ class PathWriter:
         """Create entries up to the next one that has contents."""
         self._close_file()
         while self._entries:
-            path, entry_type, size = self._entries.popleft()
+            path, entry_type, mode, size, _, _ = self._entries.popleft()
             self._file_left = size
             if entry_type == listing.DIRECTORY:
                 os.mkdir(path)
                 continue
-            self._descriptor = _create(path, entry_type)
+            self._descriptor = _create(path, mode)
             if self._file_left:
                 return
             self._close_file()
@@ -254,14 +256,13 @@ class PathWriter:
         self._hidden = old
 
 
-def _create(path: bytes, entry_type: int) -> int:
-    mode = 0o777 if entry_type == listing.EXECUTABLE else 0o666  # The system takes the umask from this.
+def _create(path: bytes, mode: int) -> int:
     return os.open(path, _FLAGS, mode)
 
 
 def _write_files(files: list[tuple[bytes, int, memoryview]]) -> None:
-    for path, entry_type, data in files:
-        descriptor = _create(path, entry_type)
+    for path, mode, data in files:
+        descriptor = _create(path, mode)
         try:
             while data:
                 written = os.write(descriptor, data)
