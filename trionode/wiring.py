@@ -154,13 +154,13 @@ class Parts:
     def _make_patches(self, *, enabled: bool) -> None:
         registry = self.registry
         table = PatchTable(registry)
-        work = PatchWork()
+        work = PatchWork(self.store)
         self.bases = Bases(self.cluster, registry, table, enabled=enabled)
         self.patch_maker = PatchMaker(
             self.cluster, self.background, registry, self.fetcher, self.bases, table, work
         )
         self.patch_applier = PatchApplier(
-            registry, self.fetcher, self.reading, self.traffic, self.bases, table, work
+            self.cluster.timing, registry, self.fetcher, self.reading, self.traffic, self.bases, table, work
         )
 
     def _make_names(self) -> None:

@@ -20,7 +20,7 @@ from ..transfer.ranges import BlockRange
 from ..transfer.receiver import Receiver, StalledError
 from ..transfer.traffic import TrafficTable
 from ..wire.messages import ErrorReport
-from ..wire.objects import public_id
+from ..wire.objects import PIECE_KIND, public_id
 from ..wire.peer_messages import Missing, SendFailed
 from .detours import Detours
 from .holds import Holds
@@ -256,7 +256,7 @@ class Fetcher:
                 holder = self._choose(arrival)
             if holder is not None:
                 self.receiver.request(arrival, holder)
-            elif not arrival.searched or any(peer.alive for peer in arrival.unasked):
+            elif _needs_search(arrival):
                 if not self._unsearched:
                     self._background.start_soon(self._search)
                 self._unsearched.append(arrival)
@@ -378,6 +378,12 @@ class Fetcher:
         else:
             record = self._registry.records[id]
             record.holders = without(record.holders, source.name)
+
+
+def _needs_search(arrival: Arrival) -> bool:
+    if arrival.descriptor.kind == PIECE_KIND:  # A search may wait for a silent node. Whole blocks need not.
+        return False
+    return not arrival.searched or any(peer.alive for peer in arrival.unasked)
 
 
 def _note_break(arrival: Arrival, source: Peer, why: Ending) -> None:

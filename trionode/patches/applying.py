@@ -1,15 +1,17 @@
 """The receiver's side: fills what it can of a draft from a base and patches. The rest then comes as whole blocks."""
 
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Container, Sequence
 from contextlib import ExitStack
+from functools import partial
+from itertools import pairwise
 
 import trio
 
 from .. import delta, limits
 from ..concurrency import for_each
-from ..errors import CorruptObjectError, ProtocolError
-from ..mesh.peer import Peer
+from ..errors import CorruptObjectError, LimitError, PeerUnreachableError, ProtocolError
+from ..mesh.peer import Peer, Timing
 from ..net.addresses import is_loopback_host
 from ..objects.fetch import Fetch, Fetcher
 from ..objects.registry import Record, Registry
@@ -22,7 +24,7 @@ from ..wire.objects import PIECE_KIND, Descriptor
 from ..wire.peer_messages import AskPatch, AskPieces, PatchPlan, PatchStep, Pieces
 from . import payoff
 from .bases import Bases
-from .readers import CopyReader, PatchedReader, run_reading
+from .readers import CopyReader, PatchedReader
 from .table import PatchTable
 from .work import PatchWork
 
@@ -40,6 +42,8 @@ class _Filling:
         self.on_block = on_block
         self.made_bytes = 0
         self.fetched_bytes = 0
+        self.offered_bytes = 0
+        self.pieces: list[Record] = []  # All that it has asked for.
         self.held = ExitStack()  # The pins and leases of the pieces.
 
 
@@ -52,6 +56,7 @@ class PatchApplier:
 
     def __init__(
         self,
+        timing: Timing,
         registry: Registry,
         fetcher: Fetcher,
         reading: Reading,
@@ -60,6 +65,7 @@ class PatchApplier:
         table: PatchTable,
         work: PatchWork,
     ) -> None:
+        self._timing = timing
         self._registry = registry
         self._store = registry.store
         self._fetcher = fetcher
@@ -77,12 +83,18 @@ class PatchApplier:
         self, arrival: Arrival, draft: Draft, holder: Peer, on_block: Callable[[int], None]
     ) -> None:
         filling = _Filling(arrival, draft, on_block)
+        arrival.on_hurry = partial(self._hurry, filling)
         try:
             await self._work.attempt(self._find_and_apply, filling, holder)
         finally:
-            saved_bytes = max(0, filling.made_bytes - filling.fetched_bytes)
-            arrival.saved_bytes += saved_bytes
-            self._traffic.saved_bytes += saved_bytes
+            arrival.on_hurry = None
+            arrival.saved_bytes += max(0, filling.made_bytes - filling.fetched_bytes)
+
+    def _hurry(self, filling: _Filling) -> None:
+        for piece in filling.pieces:
+            arrival = self._fetcher.arrivals.get(piece.descriptor.id)
+            if arrival is not None and not arrival.urgent:
+                self._fetcher.receiver.hurry(arrival)
 
     async def _find_and_apply(self, filling: _Filling, holder: Peer) -> None:
         target = filling.arrival.descriptor
@@ -91,17 +103,21 @@ class PatchApplier:
         bases = {base.descriptor.id: base for base in candidates}
         with self._registry.pin(candidates), filling.held:
             for peer in [holder, *others][:_ASKED_HOLDERS]:
-                plan = await peer.ask(AskPatch(target.id, list(bases), self._expected_rate(peer)), PatchPlan)
+                plan = None
+                # The holder could send whole blocks meanwhile, so the others get little time.
+                with trio.move_on_after(self._timing.timeout_s if peer is holder else self._timing.tick_s):
+                    question = AskPatch(target.id, list(bases), self._expected_rate(peer))
+                    plan = await peer.ask(question, PatchPlan)
                 if plan is not None and plan.steps:
-                    if plan.steps[0].base not in bases or len(plan.steps) > limits.PATCHES_KEPT:
-                        raise ProtocolError("the patches offered do not start at a base that was named")
+                    _check_steps(plan.steps, bases, target)
                     await peer.while_alive(self._apply, filling, peer, plan.steps, bases[plan.steps[0].base])
                 if plan is None or plan.has_base:
                     return
 
     def _expected_rate(self, peer: Peer) -> int:
         is_loopback = peer.link is not None and is_loopback_host(peer.link.stream.remote_host)
-        return payoff.expected_rate(self._traffic.by_peer[peer.name].peak_rate, is_loopback=is_loopback)
+        traffic = self._traffic.by_peer.get(peer.name)
+        return payoff.expected_rate(0 if traffic is None else traffic.peak_rate, is_loopback=is_loopback)
 
     async def _apply(self, filling: _Filling, peer: Peer, steps: Sequence[PatchStep], base: Record) -> None:
         *skipped, last = steps
@@ -137,8 +153,10 @@ class PatchApplier:
                 count = 0
                 is_last = False
                 while not is_last:
-                    answer = await peer.call(AskPieces(step.base, step.target, count), Pieces)
+                    answer = await self._ask_pieces(peer, step, count)
                     count += len(answer.pieces)
+                    if count > len(filling.draft.missing):
+                        raise ProtocolError("a patch has more pieces than its target has blocks")
                     is_last = answer.is_last or not answer.pieces
                     for piece in answer.pieces:
                         await started.send(self._start_fetch(filling, peer, piece))
@@ -155,10 +173,21 @@ class PatchApplier:
         self._keep(step, pieces)
         return pieces
 
+    async def _ask_pieces(self, peer: Peer, step: PatchStep, start: int) -> Pieces:
+        with trio.move_on_after(self._timing.timeout_s):
+            return await peer.call(AskPieces(step.base, step.target, start), Pieces)
+        raise PeerUnreachableError(f"node {peer.name!r} has made no piece for {self._timing.timeout_s:g} s")
+
     def _start_fetch(self, filling: _Filling, peer: Peer, piece: Descriptor) -> Fetch:
-        if piece.kind != PIECE_KIND:
+        known = self._registry.records.get(piece.id)
+        # An object that was taken for a piece would become a spare copy, and could be evicted.
+        if piece.kind != PIECE_KIND or (known is not None and known.descriptor != piece):
             raise ProtocolError("an object of another kind is offered as a piece of a patch")
+        filling.offered_bytes += piece.size
+        if filling.offered_bytes > filling.draft.size:
+            raise LimitError("the patches are larger than the object itself")
         record = self._registry.learn(piece, (peer.name,))
+        filling.pieces.append(record)
         fetch = filling.held.enter_context(self._fetcher.start([record], urgent=filling.arrival.urgent))
         fetch.may_detour = False
         return fetch
@@ -185,13 +214,22 @@ class PatchApplier:
             await draft.wait_until(lambda: draft.room > 0)
             batch = [wanted.popleft() for _ in range(min(len(wanted), draft.room, _TRIP_BLOCKS))]
             places = [draft.place(block.index, aside=aside) for block in batch]
-            are_right = await run_reading(self._store, [reader], _decode_blocks, batch, base, places)
+            are_right = await self._work.run_codec([reader], _decode_blocks, batch, base, places)
             await trio.lowlevel.checkpoint_if_cancelled()
             for block, place, is_right in zip(batch, places, are_right, strict=True):
                 if is_right and draft.error is None:
                     draft.accept(block.index, place, block.checksum, aside=aside)
                     filling.made_bytes += len(place)
                     filling.on_block(len(place))
+
+
+def _check_steps(steps: Sequence[PatchStep], bases: Container[bytes], target: Descriptor) -> None:
+    """They are kept, and offered to other nodes, so they must be what they say."""
+    last = steps[-1]
+    has_right_ends = steps[0].base in bases and last.target == target.id and last.size == target.size
+    is_joined = all(earlier.target == later.base for earlier, later in pairwise(steps))
+    if not has_right_ends or not is_joined or len(steps) > limits.PATCHES_KEPT:
+        raise ProtocolError("the patches offered do not lead from a base that was named to the object")
 
 
 def _decode_blocks(

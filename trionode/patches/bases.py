@@ -48,6 +48,9 @@ class Bases:
         copy = self._store.copies.get(record.descriptor.id)
         return copy is not None and not copy.small
 
+    def is_in_a_line(self, id: bytes) -> bool:
+        return id in self._names
+
     # Names.
 
     def on_name_changed(self, name: str, old: Record, new: Record | None) -> None:

@@ -19,7 +19,7 @@ from ..wire.objects import PIECE_KIND, Descriptor
 from ..wire.peer_messages import AskPatch, AskPieces, PatchPlan, PatchStep, Pieces
 from . import payoff
 from .bases import Bases
-from .readers import CopyReader, run_reading
+from .readers import CopyReader
 from .table import Patch, PatchTable
 from .work import PatchWork
 
@@ -122,7 +122,7 @@ class PatchMaker:
     async def _estimate(self, base: Record, target: Record) -> PatchStep:
         with CopyReader(self._store, base) as old, CopyReader(self._store, target) as new:
             encoder = delta.BlockEncoder(old, old.recipe, new, new.recipe)
-            estimate = await run_reading(self._store, [old, new], encoder.estimate)
+            estimate = await self._work.run_codec([old, new], encoder.estimate)
         await trio.lowlevel.checkpoint_if_cancelled()
         ids = base.descriptor.id, target.descriptor.id
         return PatchStep(*ids, new.size, min(1.0, estimate.patch_share), min(1.0, estimate.changed_share))
@@ -133,30 +133,40 @@ class PatchMaker:
         patch = self._table.add(step)
         self._table.use(patch)
         self._bases.on_patch_added(patch)
-        self._background.start_soon(self._work.attempt, self._make, patch, pins)
+        self._work.start_soon(self._background, self._make, patch, pins)
 
     async def _make(self, patch: Patch, pins: RecordPins) -> None:
         base, target = pins.records
         with pins, patch.making:
             try:
                 with CopyReader(self._store, base) as old, CopyReader(self._store, target) as new:
-                    await self._make_pieces(patch, old, new)
+                    await self._make_pieces(patch, target, old, new)
                 patch.is_complete = True
                 patch.changed.unpark_all()
             finally:
                 if not patch.is_complete:
                     self._table.drop(patch)
 
-    async def _make_pieces(self, patch: Patch, old: CopyReader, new: CopyReader) -> None:
+    async def _make_pieces(self, patch: Patch, target: Record, old: CopyReader, new: CopyReader) -> None:
         encoder = delta.BlockEncoder(old, old.recipe, new, new.recipe)
         start = 0
         while start < len(new.sums):
-            start, data = await run_reading(self._store, [old, new], _encode_piece, encoder, new.sums, start)
+            if not self._is_wanted(target):
+                raise ObjectLostError("its target has been deleted")
+            start, data = await self._work.run_codec([old, new], _encode_piece, encoder, new.sums, start)
             await trio.lowlevel.checkpoint_if_cancelled()
             if data:
                 with self._registry.pin([self._registry.learn(await self._store_piece(data))]) as pin:
                     await trio.lowlevel.checkpoint_if_cancelled()
                     self._table.add_piece(patch, pin.records[0])
+
+    def _is_wanted(self, target: Record) -> bool:
+        """False if only the making of patches keeps it, and no node that is behind will pass through it."""
+        id = target.descriptor.id
+        if target.names or target.refs or target.holds or self._bases.is_in_a_line(id):
+            return True
+        patches = [*self._table.leading_to(id), *self._table.leading_from(id)]
+        return target.pins > sum(not patch.is_complete for patch in patches)
 
     async def _store_piece(self, data: bytes) -> Descriptor:
         descriptor = Descriptor(self._registry.new_id(), len(data), 0, PIECE_KIND, b"", self._registry.name)

@@ -2,8 +2,8 @@
 
 import errno
 import functools
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Self
 
 from .. import delta, limits
 from ..errors import CorruptObjectError, ObjectLostError
@@ -12,9 +12,10 @@ from ..store.copy import FileLease, block_bytes
 from ..store.memory.mapping import scratch
 from ..store.store import Store
 
-T = TypeVar("T")
-
 _CACHED_BLOCKS = 4  # A block that has shifted is made from two, and the next needs one of those again.
+# A skipped version is made at most this many times over. If its parts were shuffled, each block needs many of the
+# version before, and that would multiply from version to version.
+_MOST_PASSES = 4
 
 
 class CopyReader:
@@ -58,20 +59,15 @@ class CopyReader:
                 lease.close()
 
 
-async def run_reading(store: Store, readers: Iterable[CopyReader], work: Callable[..., T], *args: Any) -> T:
-    """Run in a thread. If that reads a disk which is stuck, it is left behind, and may still write later."""
-    if all(reader.is_in_memory for reader in readers):
-        return await store.run_thread(work, *args)
-    return await store.disk_writer.calls.read(work, *args)
-
-
 class PatchedReader:
     """A skipped version. Its blocks are made as they are read, so it takes no room in the store."""
 
     def __init__(self, base: delta.ByteSource, size: int, blocks: Sequence[delta.PatchedBlock]) -> None:
         self.size = size
         records = {block.index: block.record for block in blocks}
-        self._block = functools.lru_cache(_CACHED_BLOCKS)(functools.partial(_make_block, base, size, records))
+        allowance = iter(range(_MOST_PASSES * len(records)))
+        make_block = functools.partial(_make_block, base, size, records, allowance)
+        self._block = functools.lru_cache(_CACHED_BLOCKS)(make_block)
 
     def read(self, offset: int, length: int) -> memoryview:
         index, start = divmod(offset, limits.BLOCK_BYTES)
@@ -85,10 +81,16 @@ class PatchedReader:
 
 
 def _make_block(
-    base: delta.ByteSource, size: int, records: dict[int, bytes | memoryview], index: int
+    base: delta.ByteSource,
+    size: int,
+    records: dict[int, bytes | memoryview],
+    allowance: Iterator[int],
+    index: int,
 ) -> memoryview:
     if index not in records:
         raise CorruptObjectError("the patch leaves this block out")
+    if next(allowance, None) is None:
+        raise CorruptObjectError("the skipped versions are too scattered to be worth making")
     block = scratch(block_bytes(size, index))
     delta.decode_block(memoryview(records[index]), base, block)
     return block

@@ -40,6 +40,7 @@ class Arrival(Struct, eq=False, gc=False):
     turn: "Turn | None" = None
     one_source: bool = False  # Its blocks did not add up to the object, and we cannot tell whose were wrong.
     scope: trio.CancelScope | None = None  # Of the task that receives a large object.
+    on_hurry: Callable[[], None] | None = None  # While it is being patched.
 
     # The fetcher's.
     reported: int = 0  # The bytes that its waiters have been told of.

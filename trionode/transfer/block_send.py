@@ -14,6 +14,7 @@ from ..store.draft import Draft, Watcher
 from ..store.memory.segment import Lease
 from ..store.reading import Reading
 from ..wire.messages import ErrorReport
+from ..wire.objects import PIECE_KIND
 from ..wire.peer_messages import Dealt, Has, Missing, Pull, SendFailed
 from .blocks import Numbering, runs_of
 from .orders import Order
@@ -77,11 +78,13 @@ class BlockSend:
         self.precedence_bytes = max(size for _, size in pull.objects)
         if pull.order:
             self.precedence_bytes = min(self.precedence_bytes, self.order.left * limits.BLOCK_BYTES)
-        self.precedence = Precedence.of(self.precedence_bytes, pull.urgent)
         self._pin = pin
         self._reading = reading
         self._on_news = on_news
         self._objects = [None if source is None else _Object(source) for source in sources]
+        first = self._objects[0]
+        is_piece = first is not None and first.copy.descriptor.kind == PIECE_KIND
+        self.precedence = Precedence.of(self.precedence_bytes, pull.urgent, is_piece=is_piece)
         self._untold: list[int] = []  # The blocks that a follower has yet to hear of.
         self._staged: deque[_Staged] = deque()
         self._is_reading = False

@@ -219,6 +219,10 @@ class LargeObjects:
         if isinstance(room, Draft) and (room.error is not None or not room.missing_count):
             damage = await self._seal(arrival, room)
             arrival.target = None
+            if damage is None:
+                self._sources.note_saved(arrival.saved_bytes)
+            else:
+                arrival.saved_bytes = 0
             if isinstance(damage, CorruptObjectError) and part.senders != {holder.name: room.size}:
                 if not arrival.one_source:
                     arrival.one_source = True

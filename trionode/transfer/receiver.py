@@ -102,6 +102,8 @@ class Receiver:
         elif arrival.download is not None:
             download, part = arrival.download
             download.hurry(part)
+        elif arrival.on_hurry is not None:
+            arrival.on_hurry()
         if arrival.turn is not None:
             arrival.turn.end()
 

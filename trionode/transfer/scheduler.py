@@ -37,12 +37,13 @@ class Precedence(enum.IntEnum):
     SHORT_GET = 0
     GET = 1
     LONG_GET = 2
-    PUSH = 3
+    PIECE = 3  # Of a pushed object's patch. It is asked for late, and later pushes would be ahead of it.
+    PUSH = 4
 
     @classmethod
-    def of(cls, size: int, urgent: bool) -> "Precedence":
+    def of(cls, size: int, urgent: bool, *, is_piece: bool = False) -> "Precedence":
         if not urgent:
-            return cls.PUSH
+            return cls.PIECE if is_piece else cls.PUSH
         if size <= _SHORT_BLOCKS * limits.BLOCK_BYTES:
             return cls.SHORT_GET
         return cls.GET if size <= _LONG_BLOCKS * limits.BLOCK_BYTES else cls.LONG_GET

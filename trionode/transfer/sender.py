@@ -208,8 +208,9 @@ class Sender:
         if destination.small_bytes > _OPEN_SMALL_WINDOWS * limits.SMALL_WINDOW_BYTES:
             raise ProtocolError("it pulls far more than its window")
 
+        is_piece = copies[0].descriptor.kind == PIECE_KIND
         if not in_memory:
-            send = SmallSend(destination, pull, size, None)
+            send = SmallSend(destination, pull, size, None, is_piece=is_piece)
             destination.add(send)
             destination.link.start_soon(send.load, copies, self._reading, partial(self._missing, pull.token))
         elif pull.urgent and size < limits.SMALL_BYTES:
@@ -218,7 +219,7 @@ class Sender:
             destination.traffic.sent_from_memory += size
             self.express_chunks += 1
         else:
-            destination.add(SmallSend(destination, pull, size, b"".join(parts)))
+            destination.add(SmallSend(destination, pull, size, b"".join(parts), is_piece=is_piece))
 
     def _missing(self, token: int, ids: list[bytes]) -> Missing:
         return Missing(token, ids, corrupt=any(map(self._records.was_damaged, ids)))

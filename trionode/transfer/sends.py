@@ -61,9 +61,11 @@ class Destination:
 class SmallSend:
     """Small objects, end to end in one chunk. The chunk is a copy, so the send closes as soon as it is taken."""
 
-    def __init__(self, destination: Destination, pull: PullSmall, size: int, data: bytes | None) -> None:
+    def __init__(
+        self, destination: Destination, pull: PullSmall, size: int, data: bytes | None, *, is_piece: bool
+    ) -> None:
         self.token = pull.token
-        self.precedence = Precedence.of(0, pull.urgent)
+        self.precedence = Precedence.of(0, pull.urgent, is_piece=is_piece)
         self.precedence_bytes = 0
         self.ids = pull.ids
         self.size = size

@@ -35,7 +35,12 @@ class Sources:
         return peer.usable and peer.silence_s < _SILENCE_TICKS * self.timing.tick_s
 
     def traffic(self, peer: Peer) -> Traffic:
+        if peer.name not in self._cluster.peers:  # It was forgotten while room was found, or a patch applied.
+            return Traffic()
         return self._traffic.by_peer[peer.name]
+
+    def note_saved(self, size: int) -> None:
+        self._traffic.saved_bytes += size
 
     def pace(self, peer: Peer) -> Pace:
         return self._paces.setdefault(peer.name, Pace())
