@@ -20,23 +20,26 @@ from tests.sim.workload import Workload
 
 
 def _outcome(scenario, seed):
-    failure = simulate(seed, **scenario).failure
+    report = simulate(seed, **scenario)
     gc.collect()
     gc.freeze()  # so that the next collection looks only at the next seed's objects
-    return seed, failure
+    return seed, report.failure, report.saved_bytes > 0
 
 
 def run_many(seeds, jobs, scenario):
     failed = 0
+    patched = 0
     with multiprocessing.Pool(jobs) as pool:
-        for done, (seed, failure) in enumerate(pool.imap(partial(_outcome, scenario), seeds), 1):
+        for done, outcome in enumerate(pool.imap(partial(_outcome, scenario), seeds), 1):
+            seed, failure, was_patched = outcome
+            patched += was_patched
             if not done % 100:
                 print(f"{done} of {len(seeds)}", file=sys.stderr)
             if failure:
                 failed += 1
                 first, *rest = failure.strip().splitlines()
                 print(f"seed {seed}: {first[:300]} {rest[-1].strip() if rest else ''}", flush=True)
-    print(f"{len(seeds)} seeds, {failed} failed")
+    print(f"{len(seeds)} seeds, {patched} with patches, {failed} failed")
     return failed
 
 
@@ -84,7 +87,8 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first of them")
     parser.add_argument("--jobs", type=int, help="processes to use (default: one a core)")
     parser.add_argument("--seed", type=int, help="run only this seed, and print its trace")
-    parser.add_argument("--calls", nargs="+", choices=sorted(set(Workload.KINDS)), metavar="KIND")
+    calls = sorted({*Workload.KINDS, *Workload.PATCH_KINDS})
+    parser.add_argument("--calls", nargs="+", choices=calls, metavar="KIND")
     parser.add_argument("--faults", nargs="*", choices=sorted(set(Faults.KINDS)), metavar="KIND")
     parser.add_argument("--scale", type=int, nargs="*", metavar="NODES", help="how many nodes receive")
     scenarios = [*scale.SCENARIOS, "mesh"]

@@ -3,7 +3,8 @@
     python -m tools.soak [--minutes 20] [--seed 1]
 
 It runs in a private network. It fails on a wrong byte, a lost acknowledged object, a call that hangs, a
-traceback in a node's log, memory left after everything is deleted, or growth in the node that is never killed.
+traceback in a node's log, memory left after everything is deleted, growth in the node that is never killed, or
+if no version travelled as a patch.
 """
 
 import argparse
@@ -29,6 +30,8 @@ from trionode.wire.client_messages import AskCluster, ClusterStatus
 
 NODES = 5
 NAMES = 12  # of each writer
+MODEL = "model"  # Each writer's further name, whose versions differ a little.
+VERSIONS = 1 << 40  # The seeds from here on stand for those. Their low 20 bits count the steps.
 HANG_S = 120
 PEER_TIMEOUT_S = 6
 # What a fault may cause. Anything else, CorruptObjectError above all, fails the run.
@@ -44,9 +47,25 @@ EXPECTED = (
 
 def make(seed):
     """An array that says which seed made it. A few are larger than a node's memory."""
+    if seed >= VERSIONS:
+        return make_version(seed)
     rng = np.random.default_rng(seed)
     items = rng.choice([2, 500, 20_000, 500_000, 5_000_000], p=[0.3, 0.3, 0.25, 0.14, 0.01])
     return np.arange(items + rng.integers(100), dtype="u8") * (seed | 1) + seed
+
+
+def make_version(seed):
+    """Its model's weights with a few changed. Some versions also have a new part, which shifts the rest."""
+    model = np.random.default_rng(seed >> 20)
+    items = model.choice([40_000, 500_000, 1_500_000, 4_500_000], p=[0.3, 0.4, 0.25, 0.05])
+    array = model.integers(0, 1 << 63, items, "u8")
+    rng = np.random.default_rng(seed)
+    array[rng.integers(items, size=items // 50)] += 1
+    if rng.random() < 0.3:
+        part = rng.integers(0, 1 << 63, rng.choice([1, items // 10]), "u8")
+        array = np.insert(array, rng.integers(items), part)
+    array[0] = seed
+    return array
 
 
 def check(array):
@@ -65,6 +84,7 @@ class Machine:
         self.host = netns.add_host()
         self.address = f"{self.host.address}:7470"
         self.process = None
+        self.version = None  # the seed of its model's latest version
         self.possible = {}  # name → the acknowledged seed (None if deleted), then those of calls that failed
 
     def start(self, peers):
@@ -96,12 +116,44 @@ class Soak:
     async def write(self, client, machine):
         name = f"{machine.name}/{self.rng.randrange(NAMES)}"
         seed = None if self.rng.random() < 0.15 else self.rng.getrandbits(40)
+        await self.change(client, machine, name, seed)
+
+    async def change(self, client, machine, name, seed):
         machine.possible.setdefault(name, [None]).append(seed)
         if seed is None:
             await client.delete(name)
         else:
             await client.put(make(seed), name=name, replace=True, copies=self.rng.choice([1, 2]))
         machine.possible[name] = [seed]
+
+    async def revise(self, client, machine):
+        name = f"{machine.name}/{MODEL}"
+        if machine.version is None or self.rng.random() < 0.05:
+            machine.version = VERSIONS + (self.rng.getrandbits(20) << 20)
+        machine.version += 1
+        await self.change(client, machine, name, machine.version)
+        if self.rng.random() < 0.3:
+            await client.push(name, [other.name for other in self.rng.sample(self.machines, 2)])
+        elif self.rng.random() < 0.05:
+            await self.change(client, machine, name, None)
+
+    async def follow(self, client, machine):
+        """Each node follows two models, and misses many of their versions."""
+        writer = self.machines[self.machines.index(machine) - self.rng.choice([1, 2])]
+        name = f"{writer.name}/{MODEL}"
+        way = self.rng.choice(["get", "get", "watch", "task"])
+        if way == "get":
+            check(await client.get(name))
+        elif way == "watch":
+            with trio.move_on_after(1):
+                async with client.watch(name) as versions:
+                    async for ref in versions:
+                        check(await client.get(ref))
+        else:
+            result = await client.submit(check, await client.lookup(name), on=machine.name)
+            assert await client.get(result) >= VERSIONS
+        saved = (await client.statistics()).bytes_saved
+        self.counts["most bytes saved by a node"] = max(saved, self.counts["most bytes saved by a node"])
 
     async def get(self, client, machine):
         check(await client.get(self.any_name()))
@@ -218,13 +270,13 @@ class Soak:
         try:
             async with trio.open_nursery() as nursery:
                 for machine in self.machines:
-                    nursery.start_soon(
-                        self.work, machine, [self.write, self.hold]
-                    )  # each name has one writer
-                    nursery.start_soon(self.work, machine, [self.get, self.push, self.task])
+                    # Each name has one writer.
+                    nursery.start_soon(self.work, machine, [self.write, self.hold, self.revise])
+                    nursery.start_soon(self.work, machine, [self.get, self.push, self.task, self.follow])
                 await self.disturb(seconds)
             self.check_flat()
             await self.audit()
+            assert self.counts["most bytes saved by a node"], "no version travelled as a patch"
         finally:
             for machine in self.machines:
                 machine.process.kill()

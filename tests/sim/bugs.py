@@ -16,6 +16,7 @@ from trionode.objects import keeper_choice
 from trionode.objects.holds import Holds
 from trionode.objects.inboxes import Inboxes
 from trionode.objects.keep import Keeper
+from trionode.patches.bases import Bases
 from trionode.store.copy import Copy
 from trionode.store.disk.calls import DiskCalls
 from trionode.store.memory.segment import Lease
@@ -160,3 +161,8 @@ def a_closed_inbox_is_remembered(real):
 @bug(Claims, "_arbiter", "long vector", calls="put_named", faults="cron")
 def each_script_stamps_its_own_version(real):
     return lambda self, name: self._cluster.me
+
+
+@bug(Bases, "on_name_changed", "leak", calls="revise" + 7 * " ls")
+def a_deleted_name_keeps_its_patches(real):
+    return lambda self, name, old, new: new and real(self, name, old, new)

@@ -46,6 +46,7 @@ class Report:
     seed: int
     failure: str | None
     trace: list[str]
+    saved_bytes: int  # by patches
 
 
 def simulate(seed, *, calls=None, faults=None):
@@ -55,7 +56,8 @@ def simulate(seed, *, calls=None, faults=None):
         runtime.run(seed, sim.run, sim.on_log, LIMITS)
     except Exception as error:
         sim.failure = sim.failure or "internal error: " + "".join(traceback.format_exception(error))
-    return Report(seed, sim.failure, sim.trace)
+    saved_bytes = sum(life.services.traffic.saved_bytes for life in sim.processes if life.node)
+    return Report(seed, sim.failure, sim.trace, saved_bytes)
 
 
 class Simulation:
@@ -69,6 +71,8 @@ class Simulation:
         )
         # Each seed leaves out some kinds of call and of fault, so that the others meet more often.
         self.calls = rng.sample(Workload.KINDS, rng.randint(6, len(Workload.KINDS)))
+        if seed % 2:
+            self.calls += Workload.PATCH_KINDS
         self.faults = rng.sample(Faults.KINDS, rng.choice([0, 1, 1, 2, 3, 5, 8]))
         self.calls, self.faults = calls or self.calls, self.faults if faults is None else faults
         self.calm = not self.faults

@@ -160,3 +160,14 @@ async def test_a_pushed_copy_is_not_kept_for_a_node_that_could_never_release_it(
     ref.release()
     await trio.sleep(2)
     assert not records(far)
+
+
+@staged
+async def test_the_next_version_comes_through_a_gateway_as_a_patch(nursery, network, gateways, far, laptop):
+    old = Random(1).randbytes(60_000)
+    for value in old, b"new" + old[3:]:
+        await far.node.put(value, name="weights", replace=True)
+        await trio.sleep(3 * PEER_TIMEOUT_S)  # The name comes through the gateways too.
+        assert await laptop.node.get("weights") == value
+    for machine in [*gateways, laptop]:
+        assert (await machine.node.statistics()).bytes_received < 1.1 * len(old)

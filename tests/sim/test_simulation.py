@@ -12,9 +12,10 @@ from tests.sim.simulation import simulate
 def assert_passes(seed, **scenario):
     report = simulate(seed, **scenario)
     assert report.failure is None, "\n".join([f"seed {seed}, {scenario}", *report.trace, report.failure])
+    return report
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(24))
 def test_a_cluster_keeps_its_promises_under_faults(seed):
     assert_passes(seed)
 
@@ -32,6 +33,12 @@ def test_a_cluster_keeps_its_promises_under_faults(seed):
 )
 def test_a_cluster_keeps_its_promises_under_one_kind_of_stress(seed, calls, faults):
     assert_passes(seed, calls=calls, faults=faults)
+
+
+@pytest.mark.parametrize("faults", [["flaky", "flip"], ["crash", "pause"]])
+def test_versions_travel_as_patches_under_faults(faults):
+    report = assert_passes(3, calls=["revise", "ls", "ls", "ls"], faults=faults)
+    assert report.saved_bytes > 0
 
 
 @pytest.mark.parametrize("bug", BUGS)

@@ -12,9 +12,11 @@ from trionode import limits
 
 from .ledger import EVERYONE, Held, Violation, require
 from .machine import PEER_TIMEOUT_S
+from .revisions import first_version, next_version
 from .worker import FUNCTION, step
 
 NAMES = "abcde"
+REVISED = NAMES[:2]  # These also get versions that differ a little.
 INBOX = "inbox"
 
 # These make one call of the product each, so that a stuck disk may hold them up only once.
@@ -27,6 +29,7 @@ class Workload:
         *("get", "get_named", "get_named", "crowd", "read", "push", "broadcast", "deliver", "release"),
         *("ls", "watch", "tasks", "tasks", "cancel_task", "reply"),
     )
+    PATCH_KINDS = ("revise", "revise", "follow")
 
     def __init__(self, sim):
         self.calls = 0  # under way
@@ -34,6 +37,7 @@ class Workload:
         self.received = defaultdict(list)
         self.owed = []  # (life, id): acknowledged by that inbox
         self.closed_inboxes = set()  # those whose pushes all returned
+        self._latest = {}  # for each revised name, the version that the next is made from
         self._names = sim.names
         self._sim, self._rng, self._ledger = sim, sim.rng, sim.ledger
         self._numbers = count(1)
@@ -195,14 +199,17 @@ class Workload:
 
     async def push(self, life, session):
         async with self._some(life, session, 6) as chosen:
-            targets = self._targets()
-            self._sim.note(f"push {[held.ref for held in chosen]} to {targets}")
-            for held in chosen:
-                self._ledger.ask(held.data, targets)
-            await session.push([held.ref for held in chosen], targets, progress=lambda progress: None)
-            for held in chosen if self._sim.calm else ():
-                holders = (await session.stat(held.ref)).holders
-                require(set(targets) <= set(holders), f"undelivered: pushed to {targets}, held by {holders}")
+            await self._push(session, chosen)
+
+    async def _push(self, session, chosen):
+        targets = self._targets()
+        self._sim.note(f"push {[held.ref for held in chosen]} to {targets}")
+        for held in chosen:
+            self._ledger.ask(held.data, targets)
+        await session.push([held.ref for held in chosen], targets, progress=lambda progress: None)
+        for held in chosen if self._sim.calm else ():
+            holders = (await session.stat(held.ref)).holders
+            require(set(targets) <= set(holders), f"undelivered: pushed to {targets}, held by {holders}")
 
     async def broadcast(self, life, session):
         async with self._some(life, session, 2) as chosen:
@@ -222,11 +229,11 @@ class Workload:
 
     # Names.
 
-    async def put_named(self, life, session, name=None, replace=False):
+    async def put_named(self, life, session, name=None, replace=False, data=None):
         if name is None:
             name = self._rng.choice([*NAMES, f"once{next(self._numbers)}"])
             replace = self._rng.random() < 0.8
-        data = self._data(life)
+        data = data or self._data(life)
         copies = self._rng.choice([1, 1, 2, 2, "all"])
         with (
             self._copying(data, copies),
@@ -284,6 +291,11 @@ class Workload:
         return await self._examine(life, session, name, await session.lookup(name), began)
 
     async def _examine(self, life, session, name, ref, began):
+        held = await self._identify(life, session, name, ref, began)
+        self._hold(life, session, ref, held.data, sure=held.sure)
+        return f"{name!r} is {ref.id}{'' if held.sure else ', unconfirmed'}"
+
+    async def _identify(self, life, session, name, ref, began):
         """Learn what a ref to a name stands for, without fetching it if the ledger knows."""
         sure = life.services.registry.records[ref._key].confirmed
         require(sure or not self._sim.calm, f"early free: no holder confirmed the lookup of {name!r}")
@@ -292,8 +304,7 @@ class Workload:
             with self.using([Held(life, session, ref, None, sure)]):
                 data = bytes(await session.get(ref))
         self._names.check_read(name, data, life, began)
-        self._hold(life, session, ref, data, sure=sure)
-        return f"{name!r} is {ref.id}{'' if sure else ', unconfirmed'}"
+        return Held(life, session, ref, data, sure)
 
     async def watch(self, life, session):
         name, began = self._rng.choice(NAMES), self._sim.now()
@@ -306,6 +317,54 @@ class Workload:
     async def ls(self, life, session):
         names = [info.name for info in await session.ls()]
         require(names == sorted(set(names)), f"bad listing: {names}")
+
+    # Versions that travel as patches.
+
+    async def revise(self, life, session):
+        """Publish a few versions. Each node follows only some, and the next may come before it has its own."""
+        rng = self._rng
+        name = rng.choice(REVISED)
+        for _ in range(rng.randint(1, 3)):
+            old = self._latest.get(name)
+            data = first_version(rng) if old is None else next_version(rng, old, next(self._numbers))
+            self._latest[name] = data
+            self._ledger.ask(data, [life.name])
+            await self.put_named(life, session, name, True, data)
+            for follower in self._sim.lives():
+                if rng.random() < 0.5:
+                    self.start(follower, "follow", name)
+            await trio.sleep(self._sim.moment(0))
+
+    async def follow(self, life, session, name=None):
+        """Bring the newest version to some node, in any of the ways that there are."""
+        name = name or self._rng.choice(REVISED)
+        way = self._rng.choice(["get", "get", "watch", "push", "task"])
+        if way == "get":
+            return await self.get_named(life, session, name)
+        began = self._sim.now()
+        if way == "watch":
+            with trio.move_on_after(1):
+                async with session.watch(name) as refs:
+                    async for ref in refs:
+                        held = await self._identify(life, session, name, ref, began)
+                        with self.using([held]):
+                            self.check_value(await session.get(ref), held.data)
+                        began = self._sim.now()
+            return way
+        held = await self._identify(life, session, name, await session.lookup(name), began)
+        if way == "push":
+            with self.using([held]):
+                await self._push(session, [held])
+        elif any(machine.settings.workers for machine in self._sim.machines):
+            await self._compute_from(life, session, held)
+        return way
+
+    async def _compute_from(self, life, session, argument):
+        call = next(self._numbers), [16], 0
+        ref = await session.submit(FUNCTION, *call, argument.ref)
+        (result,) = step(*call, argument.data)
+        with self.using([Held(life, session, ref, result, task=True)]):
+            self.check_value(await session.get(ref), result)
 
     # Inboxes.
 
