@@ -63,6 +63,7 @@ SWARM_NEIGHBOURS = 3  # and the others that each gets blocks from: with more, ea
 MORE_HOLDERS = 5  # beside the first, the holders that one download draws on
 PATCHES_KEPT = 8  # of one name; a node that is further behind gets whole blocks
 PATCH_THREADS = 4  # for copies in memory, and as many for those on disk; more would crowd out puts and gets
+BLOCK_CACHE_BYTES = 64 * MiB  # of the blocks that reads have brought to a node, or to a client elsewhere
 QUEUED_PUSHES = 2_000_000  # callers wait beyond
 RETRY_MAX_S = 60.0  # the longest pause before a repair, or a write to a failing disk, is tried again
 DISK_PATIENCE_MIN_S = 3.0  # however short peer_timeout is: a healthy but busy disk can take this long

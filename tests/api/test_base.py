@@ -36,9 +36,8 @@ def total(weights):
     return int(weights.sum())
 
 
-@pytest.mark.parametrize(
-    ("way", "named"), [("get", True), ("get", False), ("push", True), ("push", False), ("task", True)]
-)
+@pytest.mark.parametrize("named", [True, False])
+@pytest.mark.parametrize("way", ["get", "push", "task"])
 async def test_a_follower_that_has_only_the_first_of_a_series_gets_patches(way, named):
     async def ship(ref, weights):
         if way == "task":

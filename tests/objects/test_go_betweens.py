@@ -93,6 +93,7 @@ async def test_a_range_moves_only_its_blocks_even_through_a_gateway_with_no_room
         assert await received(it.laptop) == await received(it.gateway) == MiB
         assert await it.laptop.read(ref, 9 * MiB + 5) == value[-5:]
         assert await it.laptop.read(ref, 5) == value[5:]
+        ref.release()
         await wait_empty(it.gateway, it.laptop)
 
 

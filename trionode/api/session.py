@@ -288,7 +288,7 @@ class Session:
             with Reporting(progress) as report:
                 data = memoryview(b"")
                 if length > 0:
-                    data = await self._host.read(id, offset, length)
+                    data = await self._host.read_part(id, descriptor, offset, length)
                 if report is not None:
                     report(self._host.name, length, length)
         return isolate_part(data)

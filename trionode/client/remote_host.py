@@ -15,8 +15,10 @@ from ..net.budget import Budget
 from ..net.link import Link, LinkLostError, M, OnProgress
 from ..net.stream import Stream
 from ..net.transports.tcp_stream import TcpStream
+from ..store.block_cache import BlockCache
 from ..store.copy import Contents, RunThread
 from ..store.mapped import open_mapped
+from ..store.memory.mapping import seal_view
 from ..store.memory.segment import Segment
 from ..transfer.client_outlet import ClientOutlet
 from ..transfer.scheduler import Scheduler
@@ -25,6 +27,7 @@ from ..wire import client_messages as ask
 from ..wire.client_messages import CopyAtHost, Drop, Handle, Refs, Room, Values
 from ..wire.handshake import Identity
 from ..wire.messages import Message
+from ..wire.objects import Descriptor
 from ..wire.work import Blob, Mapped
 from .downloader import ATTEMPTS, Downloader, keeps_failing
 from .shortcut import Shortcut
@@ -56,6 +59,7 @@ class RemoteHost(Host):
         self._outlet = ClientOutlet(self._scheduler, self.link)
         self._uploader = Uploader(self, self._outlet, run_thread)
         self._small_values = SmallValueCache()
+        self._blocks = BlockCache()
         self._put_budget = Budget()  # A host that must spill first holds small puts outside its store.
         self._shortcut: Shortcut | None = None
         self._shortcut_wanted = False  # Set by any thread, which then has the event loop set the event.
@@ -103,6 +107,7 @@ class RemoteHost(Host):
             None  # Views keep it, and with it the lock that shows the host that we still have some.
         )
         self._small_values = SmallValueCache()
+        self._blocks = BlockCache()
         self.link.close()
 
     def _lost(self) -> TrionodeError:
@@ -158,6 +163,15 @@ class RemoteHost(Host):
             return await Downloader(self, self.link, offset, length).get_range(id)
         except LinkLostError:
             raise self._lost() from None
+
+    async def read_part(self, id: bytes, descriptor: Descriptor, offset: int, length: int) -> memoryview:
+        if self.segment is not None or length == 0:  # The host's own cache is near enough.
+            return await self.read(id, offset, length)
+
+        async def bring(start: int, end: int) -> memoryview:
+            return await self.read(id, start, end - start)
+
+        return seal_view(await self._blocks.read(descriptor, offset, length, bring))
 
     async def get(
         self, keys: Sequence[bytes | str], wait: bool, progress: OnProgress | None

@@ -19,6 +19,7 @@ from ..values import Payload
 from ..wire import client_messages
 from ..wire.client_messages import Drop
 from ..wire.messages import Dialect, Message
+from ..wire.objects import Descriptor
 from ..wire.work import Blob, LogEntry
 
 T = TypeVar("T")
@@ -63,6 +64,10 @@ class Host(ABC):
     @abstractmethod
     async def read(self, id: bytes, offset: int, length: int) -> memoryview:
         """A range that lies inside the object."""
+
+    async def read_part(self, id: bytes, descriptor: Descriptor, offset: int, length: int) -> memoryview:
+        """Like ``read``, for a caller that may well come back to these bytes, or to those around them."""
+        return await self.read(id, offset, length)
 
     @abstractmethod
     def tell(self, message: Message, *, call_follows: bool = False) -> None:

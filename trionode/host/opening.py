@@ -1,6 +1,7 @@
 """Gets an object's bytes for a session: whole or a range, fetched first if need be."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
 import trio
 
@@ -13,6 +14,7 @@ from ..store.copy import Contents
 from ..store.memory.mapping import scratch
 from ..store.reading import Reading
 from ..store.store import Store
+from ..values.payload import copy_into
 from ..wire.objects import public_id
 from .resolver import Resolver
 
@@ -56,13 +58,11 @@ class Opener:
         """Only the blocks that the range touches are moved or read."""
 
         async def read(records: list[Record]) -> memoryview:
-            start, data = await self._read_around(records[0], offset, length)
-            return data[offset - start : offset - start + length].toreadonly()
+            return (await self._read_range(records[0], offset, length)).toreadonly()
 
         return await self._resolver.using([id], read)
 
-    async def _read_around(self, record: Record, offset: int, length: int) -> tuple[int, memoryview]:
-        """Bytes that include the range, and the offset at which they start."""
+    async def _read_range(self, record: Record, offset: int, length: int) -> memoryview:
         descriptor = record.descriptor
         end = offset + length
         if end > descriptor.size:
@@ -73,12 +73,21 @@ class Opener:
             with self._fetcher.start([record], urgent=True) as fetch:
                 await fetch.wait()
                 (contents,) = await self.read_all([record])
-            return 0, memoryview(contents.data)
-        start = offset - offset % limits.BLOCK_BYTES
-        end = min(descriptor.size, end + -end % limits.BLOCK_BYTES)
+            return memoryview(contents.data)[offset:end]
+        bring = partial(self._bring_blocks, record)
+        if copy is not None and offset % limits.BLOCK_BYTES == 0 and length % limits.BLOCK_BYTES == 0:
+            return await bring(offset, end)  # It is most likely being read from end to end, and once.
+        return await self._store.blocks.read(descriptor, offset, length, bring)
+
+    async def _bring_blocks(self, record: Record, start: int, end: int) -> memoryview:
+        copy = self._store.copies.get(record.descriptor.id)
         if copy is None:
-            return start, await self._fetcher.read(record, start, end)
+            return await self._fetcher.read(record, start, end)
         blocks = scratch(end - start)
         with self._fetcher.start([record]):  # so that a cached copy is not evicted meanwhile
-            await self._reading.read_blocks(copy, start, blocks)
-        return start, blocks
+            if copy.in_memory:  # It came while this read waited for another.
+                with copy.take_lease() as lease:
+                    copy_into(blocks, lease.view()[start:end])
+            else:
+                await self._reading.read_blocks(copy, start, blocks)
+        return blocks

@@ -44,7 +44,6 @@ class Fetch:
         self.remaining = 0  # How many of those have yet to arrive.
         self.done_bytes = 0
         self.total_bytes = 0
-        self.saved_bytes = 0  # What patches spared those that have arrived.
         self.may_detour = True  # False if this node is itself the go-between.
         self.range: tuple[int, memoryview] | None = None  # Where a read starts, and where its bytes go.
         self._pins = pins
@@ -329,7 +328,6 @@ class Fetcher:
             for fetch in arrival.waiters:
                 fetch.remaining -= 1
                 fetch.done_bytes += arrival.descriptor.size - arrival.reported
-                fetch.saved_bytes += arrival.saved_bytes
                 fetches[fetch] = None
             arrival.waiters = ()
         self.detours.forget(arrivals)

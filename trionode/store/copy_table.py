@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import trio
 
 from ..wire.objects import Descriptor
+from .block_cache import BlockCache
 from .copy import Copy
 from .disk.writer import DiskWriter
 from .eviction import Eviction
@@ -35,6 +36,7 @@ class CopyTable:
         self.eviction = Eviction(is_needed)
         self.spills = 0  # How many copies have left memory for the disk.
         self.evictions = 0  # How many cached copies were dropped for their room.
+        self.blocks = BlockCache(self.make_room)  # Of objects that are elsewhere, or only on disk.
         self._small_bytes = 0
 
     # The budget.
@@ -42,21 +44,26 @@ class CopyTable:
     @property
     def memory_used(self) -> int:
         self.arena.collect(trio.current_time())
-        return self._small_bytes + self.arena.used_bytes
+        return self._small_bytes + self.blocks.used_bytes + self.arena.used_bytes
 
     @property
     def arena_budget_bytes(self) -> int:
-        """What the small objects leave of the budget."""
-        return self.budget_bytes - self._small_bytes
+        """What the small objects and the cached blocks leave of the budget."""
+        return self.budget_bytes - self._small_bytes - self.blocks.used_bytes
 
     def has_room(self, size: int) -> bool:
-        return self._small_bytes + self.arena.used_bytes + size <= self.budget_bytes
+        return self._small_bytes + self.blocks.used_bytes + self.arena.used_bytes + size <= self.budget_bytes
+
+    async def make_room(self, size: int) -> bool:
+        """Whether there is room for a cached block. A store also evicts and spills for it."""
+        return self.has_room(size)
 
     # Copies that come.
 
     def insert(self, copy: Copy) -> None:
         """Add a whole copy whose bytes have their room already: a large one, or a small one on disk."""
         self.copies[copy.descriptor.id] = copy
+        self.blocks.drop_object(copy.descriptor.id)
         if copy.extent is not None:
             self.eviction.add(copy)
         if copy.on_disk:
@@ -121,6 +128,8 @@ class CopyTable:
 
     def remove(self, id: bytes) -> None:
         """Take a copy out of memory and off the disk, if there is one. Its readers' leases stay valid."""
+        if self.blocks.used_bytes:
+            self.blocks.drop_object(id)
         copy = self.copies.pop(id)
         if copy is None:
             return

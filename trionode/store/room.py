@@ -82,6 +82,11 @@ class RoomMaker:
             raise
         self._unload_saved(copies)
 
+    async def make_room(self, size: int) -> bool:
+        """Whether evicting and spilling can make room for this much, outside the arena."""
+        async with self._memory_turn:
+            return await self._clear_memory(size, functools.partial(self._table.has_room, size))
+
     async def allocate(self, size: int) -> ExtentLease | None:
         """Memory for a large object, if evicting and spilling can make that much."""
         memory = self._try_allocate(size)
@@ -117,6 +122,9 @@ class RoomMaker:
             await self._disk_writer.free_dead_files()  # That may leave room to spill to.
         may_spill = True
         while not (result := attempt()):
+            if table.blocks.used_bytes:
+                table.blocks.drop_oldest()
+                continue
             victims = self._eviction.from_memory(
                 needed=max(1, table.memory_used + size - table.budget_bytes),
                 batch_bytes=min(_SPILL_BYTES, table.budget_bytes // 16),

@@ -162,6 +162,9 @@ class Store(CopyTable):
         """Memory to bring a large copy back to, if evicting and spilling can make that much."""
         return await self._room.allocate(size)
 
+    async def make_room(self, size: int) -> bool:
+        return self.has_room(size) or (await self._room.make_room(size) and self.has_room(size))
+
     # Going to disk.
 
     async def save(self, copies: Sequence[Copy]) -> None:

@@ -15,6 +15,7 @@ from ...mesh.router import Routes
 from ...objects.fetch import Fetcher
 from ...objects.holds import Holds
 from ...objects.registry import Registry, adding
+from ...objects.series import locate_for
 from ...wire.messages import ErrorReport
 from ...wire.peer_messages import Finished, JobRequest, Outcome, Output, Recall
 from ...wire.work import LogEntry
@@ -214,7 +215,7 @@ class Owner:
         # When a worker is killed, the jobs queued in it go back, and one of them may just have begun. So a task
         # that must never run twice is not pipelined.
         may_pipeline = task.retries > 0 and self._placement.is_quick(task)
-        arguments = list(map(self._registry.locate, records))
+        arguments = [locate_for(self._registry, node.name, record) for record in records]
         job = JobRequest(ids, task.spec, arguments, task.submitter, may_pipeline)
         self.sessions.on_job_sent(task.submitter, node.name)
         self._outbox.add(node.name, job, task.function)
