@@ -4,6 +4,7 @@ import math
 
 import pytest
 import trio
+import trio.testing
 
 import trionode
 from tests.support import KiB, MiB
@@ -11,7 +12,7 @@ from tests.support.clusters import proxied_pair, random_bytes
 from tests.support.sessions import connect_by_socket
 from tests.support.waiting import eventually, wait_empty
 from trionode import limits
-from trionode.host.listing import Listing
+from trionode.host.listing import ListingCalls
 from trionode.wire.peer_messages import Output
 
 SMALL = random_bytes(60_000)
@@ -64,21 +65,30 @@ async def test_gets_that_wait_for_a_name_hold_nothing_up():
             assert await at_once(300, lambda index: client.get("late", wait=True)) == [SMALL] * 300
 
 
-async def test_few_listings_are_open_at_once():
+async def test_few_listings_are_made_at_once(monkeypatch):
+    describe = ListingCalls._describe
+    under_way = most = 0
+
+    async def count(*args):
+        nonlocal under_way, most
+        under_way += 1
+        most = max(most, under_way)
+        try:
+            await trio.testing.wait_all_tasks_blocked()
+            return await describe(*args)
+        finally:
+            under_way -= 1
+
+    monkeypatch.setattr(ListingCalls, "_describe", count)
     async with trionode.open_node() as node, trionode.connect(node.address) as client:
-        (connection,) = node._parts.clients.connections.values()
         await node.put(1, name="one")
-        most = 0
 
         async def ls(index):
-            nonlocal most
             with trio.move_on_after(0.001 if index % 2 else 60):  # a cancelled one must give up its place
                 assert [row.name for row in await client.ls()] == ["one"]
-            most = max(most, sum(isinstance(held, Listing) for held in connection.account.handles.values()))
 
         await at_once(200, ls)
-        assert 0 < most <= 8
-        await eventually(lambda: connection._listing_slots.value == 8)
+        assert most == 8
 
 
 async def test_peers_that_flood_each_other_with_named_puts_and_pushes():

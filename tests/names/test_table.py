@@ -31,7 +31,9 @@ def change(table, name, descriptor):
 
 
 def listed(table):
-    return {name: version.descriptor for bucket in table.listing() for name, version in bucket}
+    rows = sorted((row for bucket in table.listing() for row in bucket), key=lambda row: row[0])
+    assert table.page("", "", len(rows) + 1) == rows
+    return {name: version.descriptor for name, version in rows}
 
 
 def meet(*tables, name="x"):
@@ -161,3 +163,16 @@ GOOD = Version(1, 1, thing(1), 1)
 def test_a_state_that_contradicts_itself_is_a_protocol_error(seen, versions):
     with pytest.raises(ProtocolError):
         check(NameState("x", seen, versions))
+
+
+@given(st.sets(st.text("ab/", min_size=1, max_size=4)), st.text("ab/", max_size=2), st.integers(1, 4))
+def test_pages_give_just_the_names_with_a_prefix_in_order(names, prefix, count):
+    table = Writer(1)
+    for name in [*names, "ab/deleted"]:
+        change(table, name, thing(1))
+    change(table, "ab/deleted", None)
+    found = []
+    while page := table.page(prefix, found[-1] if found else "", count):
+        assert len(page) <= count
+        found += [name for name, _ in page]
+    assert found == sorted(name for name in names if name.startswith(prefix))

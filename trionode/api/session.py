@@ -483,16 +483,12 @@ class Session:
         """
         if prefix:
             prefix = check_name(prefix, "prefix")
-        listing = await self._ask(ask.List(prefix), ask.Handle)
-        rows: list[ObjectInfo] = []
-        try:
-            while True:
-                page = await self._ask(ask.NextPage(listing.handle), ask.Infos)
-                if not page.infos:
-                    return rows
-                rows += page.infos
-        finally:
-            self._host.end_handle(listing.handle)
+        page = await self._ask(ask.List(prefix), ask.Infos)
+        rows = page.infos
+        while page.has_more:
+            page = await self._ask(ask.List(prefix, after=rows[-1].name or ""), ask.Infos)
+            rows += page.infos
+        return rows
 
     async def peers(self) -> list[PeerInfo]:
         """List the other nodes, as this node or the client's host sees them.

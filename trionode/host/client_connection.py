@@ -19,13 +19,12 @@ from ..wire.work import LogEntry
 from .account import Account, Accounts, Caller
 from .downloads import Downloads
 from .interface import DIALECT
-from .listing import Listing
 from .new_objects import NewObjects
 from .uploads import Uploads
 
 log = logging.getLogger("trionode")
 
-_LISTINGS = 8  # Open at once for one client, since each holds its rows until it is dropped.
+_LISTINGS = 8  # Pages of names that are made at once for one client, since each can be a megabyte.
 _OUTPUT_BYTES = (
     8 * limits.MiB
 )  # Of tasks' output that waits for a client that does not read. More is dropped.
@@ -56,7 +55,7 @@ class ClientConnection:
         self._session_router = session_router
         self._downloads = open_downloads(self.account, self.link)
         self._router = Router[Caller](
-            {ask.Hello: self._on_hello, ask.List: self._on_list, ask.Drop: self._on_drop},
+            {ask.Hello: self._on_hello, ask.List: self._on_list},
             self._downloads.routes,
             Uploads(self.account, self.link, new_objects, background).routes,
             otherwise=session_router.dispatch,
@@ -96,26 +95,14 @@ class ClientConnection:
             arena = ask.ArenaAccess(segment.path, segment.title, segment.size, self.account.number)
         return ask.Welcome(self._timing.timeout_s, arena)
 
-    # Listings, of which only a few are open at once.
-
     async def _on_list(self, caller: Caller, message: ask.List) -> Message | None:
-        try:
-            self._listing_slots.acquire_nowait()
-        except trio.WouldBlock:
-            await self._listing_slots.acquire()
-        try:
-            opening = self._session_router.dispatch(caller, message)
-            assert isinstance(opening, Awaitable)
-            return await opening
-        except BaseException:
-            self._listing_slots.release()
-            raise
-
-    def _on_drop(self, caller: Caller, message: ask.Drop) -> Answer:
-        for handle in set(message.handles):
-            if isinstance(self.account.handles.get(handle), Listing):
-                self._listing_slots.release()
-        return self._session_router.dispatch(caller, message)
+        async with self._listing_slots:
+            listing = self._session_router.dispatch(caller, message)
+            assert isinstance(listing, Awaitable)
+            page = await listing
+            if self.link.busy:
+                await self.link.wait_for_room()
+            return page
 
     # The client's second connection, on which a thread blocks for each answer: see ``client/shortcut.py``.
     # Whatever cannot be answered at once gets ``Ok``, which sends the client back to its link.

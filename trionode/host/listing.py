@@ -1,28 +1,18 @@
 """Answers ``stat`` and ``ls``, asking the other nodes who has what."""
 
-import itertools
-from collections.abc import Iterator, Sequence
-
-import trio
+from collections.abc import Sequence
 
 from .. import limits
 from ..mesh.cluster import Cluster
 from ..mesh.router import Routes
-from ..names.table import NameTable, in_order
+from ..names.table import NameTable
 from ..objects.holds import Holds
 from ..objects.registry import Record, Registry
 from ..records import ObjectInfo
 from ..wire import client_messages as ask
-from ..wire.objects import Version, public_id
+from ..wire.objects import public_id
 from .account import Caller
 from .resolver import Resolver
-
-
-class Listing:
-    """The rows that an ``ls`` has yet to be given, in order."""
-
-    def __init__(self, rows: Iterator[tuple[str, Version]]) -> None:
-        self.rows = rows
 
 
 class ListingCalls:
@@ -32,7 +22,6 @@ class ListingCalls:
         self.routes: Routes[Caller] = {
             ask.Stat: self._on_stat,
             ask.List: self._on_list,
-            ask.NextPage: self._on_next_page,
         }
         self._cluster = cluster
         self._registry = registry
@@ -49,23 +38,12 @@ class ListingCalls:
 
         return await self._resolver.using([key], stat, reads=False)
 
-    async def _on_list(self, caller: Caller, message: ask.List) -> ask.Handle:
-        buckets = []
-        is_large = self._table.count > limits.PAGE_ITEMS
-        for bucket in self._table.listing(message.prefix):
-            buckets.append(sorted(bucket, key=lambda row: row[0]))
-            if is_large:
-                await trio.lowlevel.checkpoint()
-        return ask.Handle(caller.account.add_handle(Listing(in_order(buckets))))
-
-    async def _on_next_page(self, caller: Caller, message: ask.NextPage) -> ask.Infos:
-        listing = caller.account.handle(message.handle, Listing)
-        rows: list[tuple[str | None, Record]] = []
-        for name, version in itertools.islice(listing.rows, limits.PAGE_ITEMS):
-            # The name may have moved since the listing began, and its record be gone.
-            record = self._registry.records.get(version.descriptor.id) or Record(version.descriptor)
-            rows.append((name, record))
-        return await self._describe(rows)
+    async def _on_list(self, caller: Caller, message: ask.List) -> ask.Infos:
+        page = self._table.page(message.prefix, message.after, limits.PAGE_ITEMS)
+        rows = [(name, self._registry.records[version.descriptor.id]) for name, version in page]
+        answer = await self._describe(rows)
+        answer.has_more = len(page) == limits.PAGE_ITEMS
+        return answer
 
     async def _describe(self, rows: Sequence[tuple[str | None, Record]]) -> ask.Infos:
         """A node that is slow to answer is taken to have what it had before."""

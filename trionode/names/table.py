@@ -1,10 +1,11 @@
 """Names that converge: each is a register with versions and a tombstone, merged without clocks."""
 
-import heapq
 from collections.abc import Iterator
+from itertools import islice, takewhile
 
 import msgspec
 from msgspec.structs import replace
+from sortedcontainers import SortedList
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from .. import limits
@@ -90,6 +91,7 @@ class NameTable:
         self.count = 0  # of versions
         self._buckets: dict[int, dict[str, NameState]] = {}
         self._conflicts: dict[str, tuple[str, Version]] = {}  # each with the name that it lost
+        self._sorted = SortedList()  # all that is listed
 
     def state(self, name: str) -> NameState:
         state = self._buckets.get(_bucket(name), {}).get(name)
@@ -107,15 +109,21 @@ class NameTable:
         found = self.find(name)
         return found[1] if found else None
 
-    def listing(self, prefix: str = "") -> Iterator[list[tuple[str, Version]]]:
-        """What is listed, a bucket at a time, so that the caller can yield in between."""
+    def listing(self) -> Iterator[list[tuple[str, Version]]]:
+        """All that is listed, a bucket at a time, so that the caller can yield in between."""
         for number in list(self._buckets):
             yield [
                 (state.name, version)
                 for state in self.bucket(number)
-                if state.name.startswith(prefix) and (version := winner(state)) is not None
+                if (version := winner(state)) is not None
             ]
-        yield [(name, found[1]) for name, found in self._conflicts.items() if name.startswith(prefix)]
+        yield [(name, found[1]) for name, found in self._conflicts.items()]
+
+    def page(self, prefix: str, after: str, count: int) -> list[tuple[str, Version]]:
+        """The first names beyond ``after`` that start with ``prefix``. No other name adds to the cost."""
+        start = max(self._sorted.bisect_left(prefix), self._sorted.bisect_right(after))
+        names = islice(takewhile(lambda name: name.startswith(prefix), self._sorted.islice(start)), count)
+        return [(name, version) for name in names if (version := self.resolve(name)) is not None]
 
     def next_stamp(self, name: str, writer: int) -> Stamp:
         return Stamp(writer, dict(self.state(name).seen).get(writer, 0) + 1)
@@ -163,15 +171,17 @@ class NameTable:
         self.digests[number] ^= change
         self.digest ^= change
         self.count += len(new.versions) - len(old.versions)
-        for label in labels(old):
+        old_labels = labels(old)
+        new_labels = labels(new)
+        for label in old_labels:
             if label != old.name:
                 self._conflicts.pop(label, None)
-        for label, version in labels(new).items():
+        for label, version in new_labels.items():
             if label != new.name:
                 self._conflicts[label] = new.name, version
+        for label in old_labels.keys() ^ new_labels.keys():
+            # A user may have given a name that is also a conflict's, so either can keep it listed.
+            self._sorted.discard(label)
+            if self.find(label) is not None:
+                self._sorted.add(label)
         return old, new
-
-
-def in_order(buckets: list[list[tuple[str, Version]]]) -> Iterator[tuple[str, Version]]:
-    """Merges buckets that are each sorted, lazily."""
-    return heapq.merge(*buckets, key=lambda row: row[0])

@@ -97,9 +97,4 @@ class Feed:
 
     async def _first_names(self) -> list[ObjectInfo]:
         """The start of ``ls``, which itself would describe them all."""
-        node = self._node
-        handle = (await node._ask(ask.List(""), ask.Handle)).handle
-        try:
-            return (await node._ask(ask.NextPage(handle), ask.Infos)).infos[:NAMES]
-        finally:
-            node._host.end_handle(handle)
+        return (await self._node._ask(ask.List(""), ask.Infos)).infos[:NAMES]

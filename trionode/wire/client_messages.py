@@ -254,19 +254,15 @@ class Stat(Message, tag="stat"):
 
 
 class List(Message, tag="list"):
-    """Start a listing, to be read with ``NextPage``. → Handle"""
+    """A page of the names that start with ``prefix``, in order, from the first beyond ``after``. → Infos"""
 
     prefix: str
-
-
-class NextPage(Message, tag="next_page"):
-    """→ Infos, empty at the listing's end"""
-
-    handle: int
+    after: str = ""
 
 
 class Infos(Message, tag="infos"):
     infos: list[ObjectInfo]
+    has_more: bool = False
 
 
 class OpenInbox(Message, tag="open_inbox"):
