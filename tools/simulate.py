@@ -18,6 +18,8 @@ from tests.sim.faults import Faults
 from tests.sim.simulation import simulate
 from tests.sim.workload import Workload
 
+_LEAST_PATCHED = 0.12  # Of the seeds. Half of them publish versions, and about half of those use a patch.
+
 
 def _outcome(scenario, seed):
     report = simulate(seed, **scenario)
@@ -40,6 +42,10 @@ def run_many(seeds, jobs, scenario):
                 first, *rest = failure.strip().splitlines()
                 print(f"seed {seed}: {first[:300]} {rest[-1].strip() if rest else ''}", flush=True)
     print(f"{len(seeds)} seeds, {patched} with patches, {failed} failed")
+    is_usual_mix = len(seeds) >= 100 and not scenario["calls"]
+    if is_usual_mix and patched < _LEAST_PATCHED * len(seeds):
+        print("too few seeds used patches to have tested them")
+        return True
     return failed
 
 

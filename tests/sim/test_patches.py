@@ -3,6 +3,9 @@
 import pytest
 import trio
 
+from trionode import limits
+
+from .machine import PEER_TIMEOUT_S
 from .stage import BLOCK, blocks_arrived, blocks_received, play, until
 
 BLOCKS = 60
@@ -80,5 +83,27 @@ def test_a_repair_sends_a_patch_to_a_node_that_has_a_base():
         assert await heir.node.get("weights") == revised(old)
         assert await blocks_received(heir) - before < BLOCKS / 2
         await stage.check_nothing_is_left([trainer, heir])
+
+    play(story)
+
+
+def test_bases_on_a_stuck_disk_hold_up_gets_only_once():
+    async def story(stage):
+        trainer = await stage.add()
+        follower = await stage.add(durable=True)
+        names = [f"layer{number}" for number in range(3 * limits.PATCH_THREADS)]
+        olds = [stage.content(2) for _ in names]
+        for name, old in zip(names, olds, strict=True):
+            await trainer.node.put(old, name=name, copies=2)
+            await trainer.node.put(revised(old), name=name, replace=True)
+        store = follower.life.services.store
+        await until(lambda: len(store.spares) == len(names))
+        for id in store.spares:
+            store.unload(store.copies[id])
+        began = trio.current_time()
+        follower.disk.stuck_until = began + 5 * PEER_TIMEOUT_S
+        assert await follower.node.get_many(names) == [revised(old) for old in olds]
+        assert 1 < trio.current_time() - began < 1.2 * PEER_TIMEOUT_S
+        await trio.sleep_until(follower.disk.stuck_until + 1)
 
     play(story)

@@ -57,8 +57,10 @@ class PatchWork:
         if all(reader.is_in_memory for reader in readers):
             async with self._memory_threads:
                 return await self._store.run_thread(work, *args)
+        calls = self._store.disk_writer.calls
         async with self._disk_threads:
-            return await self._store.disk_writer.calls.read(work, *args)
+            calls.check_not_stuck()
+            return await calls.read(work, *args)
 
     async def give_way(self) -> bool:
         """The store is full. End all of it, so that its bases and pieces can be evicted. False if there was none."""

@@ -86,6 +86,11 @@ class DiskCalls:
         self._stuck: list[_Operation] = []  # Those that were abandoned, and are still running.
         self._watching = False
 
+    def check_not_stuck(self) -> None:
+        """For work that can be done without, and should not wait to find that out again."""
+        if any(not operation.ended for operation in self._stuck):
+            raise self._stuck_error()
+
     async def read(self, function: Callable[..., T], /, *args: Any, lease: BaseLease[Any] | None = None) -> T:
         await trio.lowlevel.checkpoint_if_cancelled()
         return await self._run(_Operation(lease, writes=False), function, args)
