@@ -12,6 +12,7 @@ ObjectNotFoundError PeerUnreachableError PickleRefusedError ProtocolError PushEr
 TaskError TaskTimeoutError TrionodeError UnschedulableError WorkerCrashedError"""
 
 RECORDS = {
+    "Entry": "key size dtype shape",
     "ObjectInfo": "id name size kind checksum owner holders",
     "PeerInfo": "name address alive workers",
     "Progress": "peer done_bytes total_bytes",
@@ -23,8 +24,9 @@ METHODS = {
     "put": "value, *, name=None, replace=False, copies=1, copy=True, base=None, progress=None",
     "put_many": "values, *, progress=None",
     "put_path": "path, *, name=None, replace=False, copies=1, base=None, progress=None",
-    "get": "obj, *, wait=False, copy=False, progress=None",
-    "get_many": "objs, *, progress=None",
+    "get": "obj, *, keys=None, rows=None, wait=False, copy=False, progress=None",
+    "contents": "obj",
+    "get_many": "objs, *, copy=False, progress=None",
     "get_path": "obj, path, *, replace=False, progress=None",
     "read": "obj, offset=0, length=None, *, progress=None",
     "push": "objs, to, *, inbox=None, progress=None",

@@ -24,7 +24,7 @@ from .errors import (
     UnschedulableError,
     WorkerCrashedError,
 )
-from .records import ObjectInfo, PeerInfo, Progress, Statistics
+from .records import Entry, ObjectInfo, PeerInfo, Progress, Statistics
 
 if TYPE_CHECKING:
     from .api.ref import Ref
@@ -38,6 +38,7 @@ __all__ = [
     "ClosedError",
     "ConfigError",
     "CorruptObjectError",
+    "Entry",
     "LimitError",
     "NameTakenError",
     "Node",

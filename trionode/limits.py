@@ -47,6 +47,8 @@ NAMES = 1_000_000  # every node has all of them in memory
 NAME_BYTES = 1024
 NODE_NAME_BYTES = 128  # it is in every descriptor
 FOLDER_ENTRIES = 1_000_000  # the listing is read whole
+OUTLINES = 256  # a session remembers the parsed heads of so many objects, for `contents` and parts
+OUTLINE_BYTES = 8 * MiB  # of those heads; parsed, they take about ten times as much
 PLAIN_DEPTH = 64  # deeper data goes by pickle, so decoding never exhausts the stack
 
 # Transfers.

@@ -1,6 +1,7 @@
 """The frozen records that calls return."""
 
 from dataclasses import dataclass
+from typing import Any
 
 Kind = str
 """``bytes``, ``array``, ``plain``, ``pickle``, ``file`` or ``folder``. A later release may add others."""
@@ -21,6 +22,19 @@ class ObjectInfo:
     """The name of the node that put the object, or that submitted its task."""
     holders: tuple[str, ...]
     """The names of the nodes that have a copy."""
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One file of a folder, one item of a dict, or the whole of an array or a tensor."""
+
+    key: Any
+    """What ``get`` takes among its ``keys``. None for a whole array or tensor."""
+    size: int
+    """In bytes. A list or a dict has the sum of its values' sizes, and a Python number has 8."""
+    dtype: str | None
+    """Such as ``float32`` or ``bfloat16``. None for all but arrays, NumPy scalars and tensors, as is ``shape``."""
+    shape: tuple[int, ...] | None
 
 
 @dataclass(frozen=True, slots=True)

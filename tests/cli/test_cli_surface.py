@@ -26,7 +26,8 @@ PARAMETERS = {
         --http=$TRIONODE_HTTP --secret-file=$TRIONODE_SECRET_FILE""",
     "shell": f"--peers=...$TRIONODE_PEERS --no-delta$TRIONODE_NO_DELTA {CLIENT}",
     "put": f"[PATH] --text= --random= --name= --replace --copies=1 --base= {CLIENT}",
-    "get": f"NAME -o/--output= --replace --wait {CLIENT}",
+    "get": f"NAME -o/--output= --replace --wait --key=... {CLIENT}",
+    "contents": f"NAME {CLIENT}",
     "push": f"NAMES... --to=... --all --inbox= {CLIENT}",
     "ls": f"[PREFIX] {CLIENT}",
     "stat": f"NAME {CLIENT}",
@@ -67,7 +68,7 @@ def test_the_commands_and_their_parameters():
     assert found == {name: sorted(parameters.split()) for name, parameters in PARAMETERS.items()}
     assert (
         " ".join(command.name for command in COMMANDS)
-        == "put get push ls stat rm watch inbox peers stats top"
+        == "put get push ls stat contents rm watch inbox peers stats top"
     )
 
 

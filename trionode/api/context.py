@@ -18,6 +18,7 @@ from ..wire.messages import Message
 from ..wire.objects import Descriptor, pages
 from .checks import check_name
 from .environment import Environment
+from .outline_cache import OutlineCache
 from .ref import Ref, check_live
 
 T = TypeVar("T")
@@ -47,6 +48,7 @@ class SessionContext:
         self.run_thread = run_thread
         self.allow_pickle = allow_pickle
         self.environment = environment
+        self.outlines = OutlineCache()
         snapshot = environment.snapshot
         self._shipped_files = frozenset() if snapshot is None else snapshot.modules
         self._big_values = trio.CapacityLimiter(_BIG_VALUES)

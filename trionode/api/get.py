@@ -24,13 +24,13 @@ async def get(
 ) -> Any:
     key = await context.key(obj)
     (contents,) = await _get_contents(context, [key], wait, progress)
-    if _needs_thread(contents, copy):
-        return await context.run_in_slices(decode, context, contents, copy)
+    if _may_take_long(contents, copy):
+        return await _decode_big(context, contents, copy)
     return decode(context, contents, copy)
 
 
 async def get_many(
-    context: SessionContext, objs: Sequence[Obj], progress: ProgressCallback | None
+    context: SessionContext, objs: Sequence[Obj], copy: bool, progress: ProgressCallback | None
 ) -> list[Any]:
     found: list[Any] = []
     loop_time = LoopTime()
@@ -40,12 +40,13 @@ async def get_many(
         fetched = await _get_contents(context, keys, wait=False, progress=progress)
         for page in pages(fetched):
             for contents in page:
-                if _needs_thread(contents, copy=False):
-                    found.append(await context.run_in_slices(decode, context, contents))
+                if _may_take_long(contents, copy):
+                    found.append(await _decode_big(context, contents, copy))
+                    await trio.lowlevel.checkpoint()
                 else:
-                    found.append(decode(context, contents))
+                    found.append(decode(context, contents, copy))
                     size = len(contents.data)
-                    if size > TINY_BYTES and loop_time.is_used_up(contents.kind, contents.meta, size):
+                    if size > TINY_BYTES and loop_time.is_used_up(contents.kind, contents.meta, size, copy):
                         await trio.lowlevel.checkpoint()
             if len(page) == limits.PAGE_ITEMS:
                 await trio.lowlevel.checkpoint()
@@ -63,7 +64,7 @@ async def _get_contents(
         raise error from context.cause(error)
 
 
-def _needs_thread(contents: Contents, copy: bool) -> bool:
+def _may_take_long(contents: Contents, copy: bool) -> bool:
     size = len(contents.data)
     if size < BRIEF_BYTES:
         return False
@@ -73,6 +74,16 @@ def _needs_thread(contents: Contents, copy: bool) -> bool:
     if contents.kind == "pickle" and contents.private is None:
         may_be_copied = True  # Its tensors are, if it has any.
     return may_be_copied and size >= _THREAD_BYTES
+
+
+async def _decode_big(context: SessionContext, contents: Contents, copy: bool) -> Any:
+    is_plain = contents.kind == "plain"
+    if is_plain and not copy and values.parsed_bytes(contents.meta, len(contents.data)) < BRIEF_BYTES:
+        # Its arrays and tensors are usually viewed, which takes less time than a trip to a thread.
+        value = values.run_briefly(decode, context, contents)
+        if value is not None:
+            return value
+    return await context.run_in_slices(decode, context, contents, copy)
 
 
 def decode(context: SessionContext, contents: Contents, copy: bool = False) -> Any:

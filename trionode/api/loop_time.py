@@ -17,11 +17,11 @@ class LoopTime:
     def __init__(self) -> None:
         self._bytes = 0
 
-    def is_used_up(self, kind: Kind, meta: bytes, size: int) -> bool:
+    def is_used_up(self, kind: Kind, meta: bytes, size: int, copy: bool = False) -> bool:
         """Count one more value. If this is true, the caller must yield, and the count starts again."""
         if kind == "plain" or kind == "pickle":
             self._bytes += values.parsed_bytes(meta, size)
-        if kind != "array":  # An array is viewed, not copied.
+        if copy or kind != "array":  # Otherwise an array is only viewed.
             self._bytes += size // _COPIED_PER_PARSED
         if self._bytes < BRIEF_BYTES:
             return False

@@ -12,12 +12,12 @@ import trio
 from .. import limits
 from ..errors import ConfigError
 from ..host.interface import Host
-from ..records import ObjectInfo, PeerInfo, Statistics
+from ..records import Entry, ObjectInfo, PeerInfo, Statistics
 from ..store.copy import RunThread
 from ..store.memory.segment import isolate_part
 from ..wire import client_messages as ask
 from ..wire.messages import Ok
-from . import get, push, put
+from . import get, parts, push, put
 from .checks import ErrorTypes, check_count, check_many, check_name
 from .context import Obj, SessionContext
 from .environment import Environment
@@ -168,19 +168,44 @@ class Session:
 
     @overload
     async def get(
-        self, obj: Ref[T], *, wait: bool = False, copy: bool = False, progress: ProgressCallback | None = None
+        self,
+        obj: Ref[T],
+        *,
+        keys: None = None,
+        rows: None = None,
+        wait: bool = False,
+        copy: bool = False,
+        progress: ProgressCallback | None = None,
     ) -> T: ...
     @overload
     async def get(
-        self, obj: str, *, wait: bool = False, copy: bool = False, progress: ProgressCallback | None = None
+        self,
+        obj: Obj,
+        *,
+        keys: Iterable[Any] | None = None,
+        rows: slice | None = None,
+        wait: bool = False,
+        copy: bool = False,
+        progress: ProgressCallback | None = None,
     ) -> Any: ...
     async def get(
-        self, obj: Obj, *, wait: bool = False, copy: bool = False, progress: ProgressCallback | None = None
+        self,
+        obj: Obj,
+        *,
+        keys: Iterable[Any] | None = None,
+        rows: slice | None = None,
+        wait: bool = False,
+        copy: bool = False,
+        progress: ProgressCallback | None = None,
     ) -> Any:
         """The value of an object, fetched if need be. For a task's result, this waits for the task.
 
         Args:
             obj: A ref or a name.
+            keys: Fetch only these items of a dict, or these files of a folder, and give a dict of them. A lone
+                string is one key.
+            rows: Fetch only this slice of the first axis of an array or a tensor, or of a file's bytes. With
+                ``keys``, it is taken of each item.
             wait: Whether to wait for a name that does not exist yet.
             copy: Whether to give a writable copy. Otherwise arrays are read-only, and large ones are views
                 that pin their part of the store for as long as they are referred to.
@@ -196,17 +221,48 @@ class Session:
             CorruptObjectError: No holder has a copy that passes its checksum.
             PeerUnreachableError: The nodes that have it are gone or silent.
             StoreFullError: There is no room for a copy here.
+            KeyError: One of ``keys`` is not there. The message names the nearest.
+            TypeError: The object has no keys, or no rows.
+            ConfigError: ``rows`` is not a slice of whole numbers, or its step is 0.
             PickleRefusedError: The value needs pickle, and ``allow_pickle`` is false.
             TaskError: It is the result of a task that raised. One that did not finish gives
                 ``WorkerCrashedError``, ``TaskTimeoutError``, ``TaskCancelledError`` or ``UnschedulableError``.
         """
-        return await get.get(self._context, obj, bool(wait), copy, progress)
+        if keys is None and rows is None:
+            return await get.get(self._context, obj, bool(wait), copy, progress)
+        return await parts.get_part(self._context, obj, keys, rows, bool(wait), copy, progress)
 
-    async def get_many(self, objs: Iterable[Obj], *, progress: ProgressCallback | None = None) -> list[Any]:
+    async def contents(self, obj: Obj) -> list[Entry]:
+        """List the files of a folder or the items of a dict, without fetching their data.
+
+        A pickle has no list of its own, so it is fetched whole, and loaded.
+
+        Args:
+            obj: A ref or a name.
+
+        Returns:
+            A row for each, in the object's order. An array or a tensor has one row, whose ``key`` is None.
+
+        Raises:
+            TypeError: The object is none of those.
+            ObjectNotFoundError: There is no such name, or the ref was released.
+            ObjectLostError: No node has a copy, and it cannot be rebuilt.
+            CorruptObjectError: No holder has a copy that passes its checksum.
+            PeerUnreachableError: The nodes that have it are gone or silent.
+            PickleRefusedError: It is a pickle, and ``allow_pickle`` is false.
+            TaskError: It is the result of a task that raised. One that did not finish gives
+                ``WorkerCrashedError``, ``TaskTimeoutError``, ``TaskCancelledError`` or ``UnschedulableError``.
+        """
+        return await parts.contents(self._context, obj)
+
+    async def get_many(
+        self, objs: Iterable[Obj], *, copy: bool = False, progress: ProgressCallback | None = None
+    ) -> list[Any]:
         """The values of several objects, fetched together.
 
         Args:
             objs: Refs or names.
+            copy: Whether to give writable copies, as for ``get``.
             progress: Called with a ``Progress`` as bytes move. If it raises, so does this call.
 
         Returns:
@@ -216,7 +272,7 @@ class Session:
             TrionodeError: Whatever ``get`` would raise for one of them.
         """
         objs = list(check_many(objs, "get_many takes a list of refs or names"))
-        return await get.get_many(self._context, objs, progress)
+        return await get.get_many(self._context, objs, copy, progress)
 
     async def get_path(
         self, obj: Obj, path: PathLike, *, replace: bool = False, progress: ProgressCallback | None = None

@@ -17,7 +17,7 @@ from ..api.progress import ProgressCallback
 from ..api.put import Copies
 from ..api.ref import Ref
 from ..api.session import T
-from ..records import ObjectInfo, PeerInfo, Statistics
+from ..records import Entry, ObjectInfo, PeerInfo, Statistics
 from ..settings import Addresses
 from ..tasks.code.entries import Code
 from .base import NEEDS_LOOP, ClientBase, NodeBase, SessionBase
@@ -169,6 +169,8 @@ class Session(SessionBase):
         self,
         obj: Ref[T],
         *,
+        keys: None = None,
+        rows: None = None,
         wait: bool = False,
         copy: bool = False,
         progress: ProgressCallback | None = None,
@@ -177,8 +179,10 @@ class Session(SessionBase):
     @overload
     def get(
         self,
-        obj: str,
+        obj: Obj,
         *,
+        keys: Iterable[Any] | None = None,
+        rows: slice | None = None,
         wait: bool = False,
         copy: bool = False,
         progress: ProgressCallback | None = None,
@@ -188,6 +192,8 @@ class Session(SessionBase):
         self,
         obj: Obj,
         *,
+        keys: Iterable[Any] | None = None,
+        rows: slice | None = None,
         wait: bool = False,
         copy: bool = False,
         progress: ProgressCallback | None = None,
@@ -199,6 +205,10 @@ class Session(SessionBase):
 
         Args:
             obj: A ref or a name.
+            keys: Fetch only these items of a dict, or these files of a folder, and give a dict of them. A lone
+                string is one key.
+            rows: Fetch only this slice of the first axis of an array or a tensor, or of a file's bytes. With
+                ``keys``, it is taken of each item.
             wait: Whether to wait for a name that does not exist yet.
             copy: Whether to give a writable copy. Otherwise arrays are read-only, and large ones are views
                 that pin their part of the store for as long as they are referred to.
@@ -215,19 +225,56 @@ class Session(SessionBase):
             CorruptObjectError: No holder has a copy that passes its checksum.
             PeerUnreachableError: The nodes that have it are gone or silent.
             StoreFullError: There is no room for a copy here.
+            KeyError: One of ``keys`` is not there. The message names the nearest.
+            TypeError: The object has no keys, or no rows.
+            ConfigError: ``rows`` is not a slice of whole numbers, or its step is 0.
             PickleRefusedError: The value needs pickle, and ``allow_pickle`` is false.
             TaskError: It is the result of a task that raised. One that did not finish gives
                 ``WorkerCrashedError``, ``TaskTimeoutError``, ``TaskCancelledError`` or ``UnschedulableError``.
             TimeoutError: ``timeout`` ran out.
         """
         if progress is None:
-            result = self._try_get(obj, wait, copy, timeout)
+            result = self._try_get(obj, keys, rows, wait, copy, timeout)
             if result is not NEEDS_LOOP:
                 return result
-        return self._run(lambda session: session.get(obj, wait=wait, copy=copy, progress=progress), timeout)
+        keys = self._drawn(keys)
+        return self._run(
+            lambda session: session.get(obj, keys=keys, rows=rows, wait=wait, copy=copy, progress=progress),
+            timeout,
+        )
+
+    def contents(self, obj: Obj, *, timeout: float | None = None) -> list[Entry]:
+        """List the files of a folder or the items of a dict, without fetching their data.
+
+        A pickle has no list of its own, so it is fetched whole, and loaded.
+
+        Args:
+            obj: A ref or a name.
+            timeout: How many seconds this may take. None is no limit.
+
+        Returns:
+            A row for each, in the object's order. An array or a tensor has one row, whose ``key`` is None.
+
+        Raises:
+            TypeError: The object is none of those.
+            ObjectNotFoundError: There is no such name, or the ref was released.
+            ObjectLostError: No node has a copy, and it cannot be rebuilt.
+            CorruptObjectError: No holder has a copy that passes its checksum.
+            PeerUnreachableError: The nodes that have it are gone or silent.
+            PickleRefusedError: It is a pickle, and ``allow_pickle`` is false.
+            TaskError: It is the result of a task that raised. One that did not finish gives
+                ``WorkerCrashedError``, ``TaskTimeoutError``, ``TaskCancelledError`` or ``UnschedulableError``.
+            TimeoutError: ``timeout`` ran out.
+        """
+        return self._run(lambda session: session.contents(obj), timeout)
 
     def get_many(
-        self, objs: Iterable[Obj], *, progress: ProgressCallback | None = None, timeout: float | None = None
+        self,
+        objs: Iterable[Obj],
+        *,
+        copy: bool = False,
+        progress: ProgressCallback | None = None,
+        timeout: float | None = None,
     ) -> list[Any]:
         """The values of several objects, fetched together.
 
@@ -235,6 +282,7 @@ class Session(SessionBase):
 
         Args:
             objs: Refs or names.
+            copy: Whether to give writable copies, as for ``get``.
             progress: Called with a ``Progress`` as bytes move. If it raises, so does this call.
             timeout: How many seconds this may take. None is no limit.
 
@@ -246,11 +294,11 @@ class Session(SessionBase):
             TimeoutError: ``timeout`` ran out.
         """
         if progress is None:
-            result = self._try_get_many(objs, timeout)
+            result = self._try_get_many(objs, copy, timeout)
             if result is not NEEDS_LOOP:
                 return result
         objs = self._drawn(objs)
-        return self._run(lambda session: session.get_many(objs, progress=progress), timeout)
+        return self._run(lambda session: session.get_many(objs, copy=copy, progress=progress), timeout)
 
     def get_path(
         self,

@@ -122,25 +122,36 @@ class SessionBase:
         # The value is encoded already, so only the storing is left for the session's thread.
         return self._run(lambda _: put.store(context, payload, borrow=not copy), timeout)
 
-    def _try_get(self, obj: Obj, wait: bool, copy: bool, timeout: float | None) -> Any:
+    def _try_get(
+        self,
+        obj: Obj,
+        keys: Iterable[Any] | None,
+        rows: slice | None,
+        wait: bool,
+        copy: bool,
+        timeout: float | None,
+    ) -> Any:
         """``wait`` makes no difference here, since a name that is missing goes the usual way."""
         context = self._current_portal(timeout).session._context
         contents = None
-        if isinstance(obj, str):
+        if keys is not None or rows is not None:
+            pass  # A part always needs the event loop.
+        elif isinstance(obj, str):
             contents = context.host.get_directly(check_name(obj), may_wait=_is_patient(timeout))
         elif context.owns(obj):
             contents = context.host.get_directly(obj._key, may_wait=_is_patient(timeout))
         if contents is not None:
             return get.decode(context, contents, copy)
         if timeout == 0:
-            return self._run(lambda session: polls.get(session, obj, wait, copy), polls.ANSWER_S)
+            keys = self._drawn(keys)
+            return self._run(lambda session: polls.get(session, obj, keys, rows, wait, copy), polls.ANSWER_S)
         return NEEDS_LOOP
 
-    def _try_get_many(self, objs: Iterable[Obj], timeout: float | None) -> list[Any]:
+    def _try_get_many(self, objs: Iterable[Obj], copy: bool, timeout: float | None) -> list[Any]:
         if timeout != 0:
             return NEEDS_LOOP  # type: ignore[no-any-return]
         objs = self._drawn(objs)
-        return self._run(lambda session: polls.get_many(session, objs), polls.ANSWER_S)
+        return self._run(lambda session: polls.get_many(session, objs, copy), polls.ANSWER_S)
 
     def _try_wait(
         self, refs: Iterable[Ref[T]], count: int, timeout: float | None

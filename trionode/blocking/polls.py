@@ -18,23 +18,25 @@ T = TypeVar("T")
 ANSWER_S = 1.0  # The time limit of a poll, which a frozen host or a long transfer would run into.
 
 
-async def get(session: Session, obj: Obj, wait: bool, copy: bool) -> Any:
+async def get(
+    session: Session, obj: Obj, keys: Iterable[Any] | None, rows: slice | None, wait: bool, copy: bool
+) -> Any:
     if not isinstance(obj, str):
         await _require_ended(session, [obj], 1)
-        return await session.get(obj, copy=copy)
+        return await session.get(obj, keys=keys, rows=rows, copy=copy)
     try:
-        return await session.get(obj, copy=copy)
+        return await session.get(obj, keys=keys, rows=rows, copy=copy)
     except ObjectNotFoundError:
         if wait:
             raise TimeoutError(f"there is no name {obj!r} yet, and timeout is 0") from None
         raise
 
 
-async def get_many(session: Session, objs: Iterable[Obj]) -> list[Any]:
+async def get_many(session: Session, objs: Iterable[Obj], copy: bool) -> list[Any]:
     objs = list(check_many(objs, "get_many takes a list of refs or names"))
     refs = [obj for obj in objs if not isinstance(obj, str)]
     await _require_ended(session, refs, len(refs))
-    return await session.get_many(objs)
+    return await session.get_many(objs, copy=copy)
 
 
 async def wait(session: Session, refs: Iterable[Ref[T]], count: int) -> tuple[list[Ref[T]], list[Ref[T]]]:

@@ -15,6 +15,7 @@ from .progress_bars import show_get_bars
 if TYPE_CHECKING:
     from ..api.ref import Ref
     from ..api.session import Session
+    from .items import Item
 
 _FETCH_BYTES = 64 * limits.MiB  # Only bytes and files can be read in part. Any other kind is fetched whole.
 _HEAD_BYTES = 4 * limits.KiB
@@ -23,14 +24,16 @@ _HEX_LINES = 8
 
 
 async def preview(session: "Session", ref: "Ref[Any]", info: ObjectInfo) -> list[str]:
+    from .items import find_tensors
+
     what = f"{info.kind}, {format_size(info.size)}"
     if info.kind == "pickle":
         return [f"({what}: not shown, because loading one can run code; get it from Python)"]
     if info.kind in ("bytes", "file"):
-        lines, whole = _head(bytes(await session.read(ref, 0, _HEAD_BYTES)), info.size)
-        if not whole or info.size == 0:
-            lines.append(f"({what}; -o PATH saves all of it)")
-        return lines
+        return _start(await session.read(ref, 0, _HEAD_BYTES), info.size, what)
+    tensors = await find_tensors(session, ref, info)
+    if tensors is not None:
+        return await preview_item(tensors)
     if info.size > _FETCH_BYTES:
         return [f"({what}: too large to fetch for a preview; -o PATH saves it)"]
     with show_get_bars(node_name(session), "reading") as progress:
@@ -40,12 +43,35 @@ async def preview(session: "Session", ref: "Ref[Any]", info: ObjectInfo) -> list
         if not whole:
             lines.append("...")
         return [*lines, f"({what} in {len(value):,} files; -o PATH saves it)"]
+    return _value(value, what)
+
+
+async def preview_item(item: "Item") -> list[str]:
+    size = item.entry.size
+    what = format_size(size)
+    if item.is_streamed:
+        return _start(await item.read(0, _HEAD_BYTES), size, what)
+    if item.needs_torch or size > _FETCH_BYTES:
+        return [_BriefRepr().repr(item.part)[:_HEAD_BYTES], f"({what})"]
+    return _value(await item.value(), what)
+
+
+def _start(head: memoryview, size: int, what: str) -> list[str]:
+    lines, whole = _head(bytes(head), size)
+    if not whole or size == 0:
+        lines.append(f"({what}; -o PATH saves all of it)")
+    return lines
+
+
+def _value(value: Any, what: str) -> list[str]:
+    import numpy as np
+
     if isinstance(value, str):
         lines, whole = _text(value[:_HEAD_BYTES])
         if not whole or len(value) > _HEAD_BYTES:
             lines.append(f"({what}; -o PATH saves all of it)")
         return lines
-    if info.kind == "array":
+    if isinstance(value, np.ndarray):
         return [*_array(value), f"({what}, {value.dtype}, shape {value.shape})"]
     return [_BriefRepr().repr(value)[:_HEAD_BYTES]]
 
@@ -123,6 +149,18 @@ class _BriefRepr(reprlib.Repr):
 
     def repr_ndarray(self, array: Any, level: int) -> str:
         return f"<array {array.dtype} {array.shape}>"
+
+    # These stand for what has not been fetched.
+    repr_ArrayStub = repr_ndarray
+
+    def repr_TensorStub(self, tensor: Any, level: int) -> str:
+        return f"<tensor {tensor.recipe.dtype} {tensor.shape}>"
+
+    def repr_StringStub(self, string: Any, level: int) -> str:
+        return f"<{string.cls.__name__} of {format_size(string.nbytes)}>"
+
+    def repr_OrderedDict(self, items: Any, level: int) -> str:
+        return self.repr_dict(items, level)
 
     def repr_int(self, number: int, level: int) -> str:
         if number.bit_length() >= 1024:

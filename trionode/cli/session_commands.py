@@ -4,6 +4,7 @@ The shell gives them its own session. On the command line, ``connection.as_clien
 """
 
 from .command_classes import Command
+from .commands.contents import contents
 from .commands.get import get
 from .commands.inbox import inbox
 from .commands.ls import ls
@@ -17,4 +18,4 @@ from .commands.top import top
 from .commands.watch import watch
 
 # Help lists them in this order.
-COMMANDS: list[Command] = [put, get, push, ls, stat, rm, watch, inbox, peers, stats, top]
+COMMANDS: list[Command] = [put, get, push, ls, stat, contents, rm, watch, inbox, peers, stats, top]

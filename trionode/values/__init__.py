@@ -1,8 +1,8 @@
 """Values to buffers and back: arrays, plain data, pickles, paths and calls.
 
 ``codec`` chooses a value's kind, and ``arrays``, ``plain``, ``pickles`` and ``paths`` each hold one format.
-``programs`` takes the user's code to a worker. Stored pickles name functions in ``class_builder``, ``pickles``,
-``rebuild``, ``reducers`` and ``tensors``, so those cannot move.
+``parts`` reads pieces of them, and ``programs`` takes the user's code to a worker. Stored pickles name functions in
+``class_builder``, ``pickles``, ``rebuild``, ``reducers`` and ``tensors``, so those cannot move.
 
 All of it is synchronous. What blocks is meant to be called in a thread.
 """

@@ -56,11 +56,17 @@ def describe_scalar(scalar: np.generic) -> tuple[bytes, Array]:
 
 
 def restore(recipe: bytes, data: Data, copy: bool) -> Array:
-    dtype, shape, fortran, size = _parsed.get(recipe) or _parse(recipe)
-    if len(data) != size:
-        raise corrupt(f"{len(data)} bytes for an array of {size}")
+    dtype, shape, fortran = parse(recipe, len(data))
     array = view_as(data, dtype, shape, fortran)
     return array.copy("K") if copy else array
+
+
+def parse(recipe: bytes, size: int) -> tuple[DType, Shape, bool]:
+    """The dtype and shape of an array of ``size`` bytes, and whether it is in Fortran order."""
+    dtype, shape, fortran, expected = _parsed.get(recipe) or _parse(recipe)
+    if size != expected:
+        raise corrupt(f"{size} bytes for an array of {expected}")
+    return dtype, shape, fortran
 
 
 def view_as(data: Data, dtype: DType, shape: Shape, fortran: bool) -> Array:

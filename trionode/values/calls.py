@@ -23,7 +23,7 @@ def decode_call(
     """The arguments, with ``values[i]`` wherever the ith ref was."""
     call = None
     if kind == "plain":
-        call = plain.decode(meta, data, copy=copy, arguments=values)
+        call = plain.decode(meta, data, copy=copy, private=private, arguments=values)
     elif kind == "pickle":
         call = pickles.decode(meta, data, copy=copy, private=private, arguments=values)
     match call:

@@ -67,7 +67,7 @@ def decode(
     if kind == "array":
         return arrays.restore(meta, data, copy)
     if kind == "plain":
-        return plain.decode(meta, data, copy)
+        return plain.decode(meta, data, copy, private)
     if kind == "bytes":
         if meta:
             raise corrupt("bytes have no recipe")

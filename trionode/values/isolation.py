@@ -19,6 +19,26 @@ class CopyOnWriteMapper(Protocol):
     def __call__(self, *, writable: bool) -> memoryview: ...
 
 
+class WritableMapping:
+    """One reader's writable mapping of an object, which is made when a tensor first needs it."""
+
+    def __init__(self, private: CopyOnWriteMapper | None) -> None:
+        self._private = private  # None once it is known that there will be no mapping.
+        self._mapping: memoryview | None = None
+
+    def part(self, place: slice) -> memoryview | None:
+        """These bytes, where writes cannot change the store. None if they must be copied."""
+        if self._mapping is None:
+            if self._private is None:
+                return None
+            try:
+                self._mapping = self._private(writable=True)
+            except CannotMap:
+                self._private = None
+                return None
+        return self._mapping[place]
+
+
 def isolate(data: Data, private: CopyOnWriteMapper | None) -> Data:
     """``data``, read-only, in memory that only the caller reads. A large object is not copied.
 

@@ -40,8 +40,8 @@ def join(front: Sequence[Data], buffers: Sequence[Part]) -> tuple[int, list[Part
     return size, parts
 
 
-def locate(data: Data, head_size: int, count: int) -> list[slice]:
-    """Where each buffer lies in ``data``."""
+def locate(data: Data, head_size: int, count: int, total: int) -> list[slice]:
+    """Where each buffer lies in an object of ``total`` bytes, which starts with ``data``."""
     end = head_size + count * SIZE_BYTES
     if end > len(data):
         raise corrupt("the table of buffers is cut short")
@@ -51,8 +51,8 @@ def locate(data: Data, head_size: int, count: int) -> list[slice]:
         start = end + padding
         end = start + size
         places.append(slice(start, end))
-    if end != len(data):
-        raise corrupt(f"{len(data)} bytes where {end} were expected")
+    if end != total:
+        raise corrupt(f"{total} bytes where {end} were expected")
     return places
 
 

@@ -14,7 +14,7 @@ import gc
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -23,6 +23,7 @@ T = TypeVar("T")
 SLICE_ITEMS = 4096
 BYTES_PER_ITEM = 512  # Copying this much into fresh memory is one item of work.
 _BRIEF_ITEMS = 8 * SLICE_ITEMS  # This is about 10 ms, beside which starting again in a thread costs little.
+_BRIEF_COPY_BYTES = 4 << 20  # Copies get less time, since they are made again if the work proves too long.
 
 
 class TooBig(BaseException):
@@ -60,6 +61,19 @@ def spend(items: int) -> None:
         pace.spend(items)
 
 
+def tally(count: int, items_each: int) -> None:
+    """Report the work of a loop, which has just taken step number ``count``, whenever it makes a slice."""
+    if count % (SLICE_ITEMS // items_each) == 0:
+        spend(SLICE_ITEMS)
+
+
+def paced(steps: Iterable[T], items_each: int) -> Iterator[T]:
+    """The same steps, for a loop in which each costs this many items of work."""
+    for count, step in enumerate(steps, 1):
+        yield step
+        tally(count, items_each)
+
+
 def pause() -> None:
     """End a slice whose work is counted elsewhere, or need not be."""
     spend(0)
@@ -70,6 +84,13 @@ def expect(items: int) -> None:
     pace = _pace.get()
     if isinstance(pace, _Brief) and items > pace.left:
         raise TooBig
+
+
+def will_copy(size: int) -> None:
+    """Count a copy that lies ahead. It lets other threads run, so it matters only to brief work."""
+    pace = _pace.get()
+    if isinstance(pace, _Brief):
+        pace.spend(size * _BRIEF_ITEMS // _BRIEF_COPY_BYTES)
 
 
 def is_sliced() -> bool:

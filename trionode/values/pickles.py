@@ -15,7 +15,7 @@ from typing import Any
 import xxhash
 
 from . import layout, paced_pickle
-from .isolation import CannotMap, CopyOnWriteMapper, isolate
+from .isolation import CopyOnWriteMapper, WritableMapping, isolate
 from .payload import Data, copy_writable
 
 META = struct.Struct("<QQQ")  # The size of the stream, the number of buffers, and the digest.
@@ -35,7 +35,7 @@ def decode(
     if count and not copy:  # Only the buffers are viewed in place.
         data = isolate(data, private)
     view = memoryview(data)
-    places = layout.locate(view, head_size, count)
+    places = layout.locate(view, head_size, count, len(view))
     table_end = head_size + count * layout.SIZE_BYTES
     if xxhash.xxh3_64_intdigest(view[:table_end]) != digest:
         raise layout.corrupt("the pickle is damaged")
@@ -67,8 +67,7 @@ class PickleLoad:
         self._places = places
         self._latest = slice(0)  # Where the buffer that pickle took last lies in ``data``.
         self._lend_next = False
-        self._private = None if copy else private  # None once it is known that there will be no mapping.
-        self._mapping: memoryview | None = None  # A writable copy-on-write mapping, made on first use.
+        self._mapping = WritableMapping(None if copy else private)
 
     def buffers(self) -> Iterator[memoryview]:
         """The out-of-band buffers, each made when pickle comes to it."""
@@ -84,15 +83,7 @@ class PickleLoad:
 
     def map_latest_buffer(self) -> memoryview | None:
         """The buffer that pickle took last, where writes cannot change the store. None if it must be copied."""
-        if self._mapping is None:
-            if self._private is None:
-                return None
-            try:
-                self._mapping = self._private(writable=True)
-            except CannotMap:
-                self._private = None
-                return None
-        return self._mapping[self._latest]
+        return self._mapping.part(self._latest)
 
 
 current_load: ContextVar[PickleLoad] = ContextVar("current_load")

@@ -1,11 +1,14 @@
-"""Plain data: a msgpack head, with arrays and long strings in buffers after it. Decoding runs no code.
+"""Plain data: a msgpack head, with arrays, tensors and long strings in buffers after it. Decoding runs no code.
 
 With an empty meta the payload is ordinary msgpack. Otherwise it has the shared layout, and the head may use
 the extension types below. Those marked "Buffer" each take the next one.
 """
 
 import struct
-from collections.abc import Collection, Sequence
+from abc import ABC, abstractmethod
+from collections import OrderedDict
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -13,14 +16,19 @@ import msgpack
 import numpy as np
 
 from .. import limits
-from . import arrays, layout, paced_strings, pacing
+from . import arrays, layout, paced_strings, pacing, plain_tensors
 from .arrays import NeedsPickle
+from .isolation import CopyOnWriteMapper, WritableMapping
 from .payload import Data, Encoded, Part, copy_bytes, flat_bytes
+from .plain_tensors import TensorRecipe, TensorWriter
 from .references import Numbering, Reference, number
+from .storages import make_storage
 
 _TUPLE = 0  # It comes first in a list that stands for a tuple.
 _BIG_INT = 1  # Little-endian two's complement.
-_AGAIN = 2  # A u32, n: the value of the nth list, dict or buffer, counted in the order in which they end.
+_AGAIN = (
+    2  # A u32, n: the value of the nth list, dict, tensor or buffer, counted in the order in which they end.
+)
 _ARGUMENT = 3  # A u32, n: the value of a call's nth ref.
 _SCALAR = 4  # A NumPy scalar: the size of its recipe as a u32, the recipe, and the item.
 _NUMPY_STR = 5  # UTF-8. As an item, it would lose its trailing NULs.
@@ -29,8 +37,17 @@ _ARRAY = 7  # Buffer. The extension's body is the recipe.
 _BYTES = 8  # Buffer.
 _BYTEARRAY = 9  # Buffer.
 _STR = 10  # Buffer, of UTF-8.
+_ORDERED = (
+    11  # It comes first in a list that stands for an OrderedDict: a dict, then its ``_metadata`` if any.
+)
+_TENSOR = 12  # The body is a ``TensorRecipe``. The first tensor of each storage takes the next buffer.
 
-_META = struct.Struct("<QQ")
+_STRING_TYPES = {_BYTES: bytes, _BYTEARRAY: bytearray, _STR: str}
+
+# What reading a malformed head may raise.
+MALFORMED = ValueError, TypeError, IndexError, OverflowError, RecursionError, struct.error
+
+META = struct.Struct("<QQ")
 _INDEX = struct.Struct("<I")
 _ATOMS = frozenset({type(None), bool, int, float})
 # A longer string gets a buffer, so it is not copied through msgpack, and is stored once if it is repeated.
@@ -38,6 +55,7 @@ _INLINE_LENGTH = 1024
 _REPEATED_ITEMS = 1 << 20  # A tuple is written each time it occurs, which nesting can make exponential.
 _TUPLE_START = object()  # What ``_TUPLE_MARK`` is unpacked as, until its list ends.
 _TUPLE_MARK = msgpack.ExtType(_TUPLE, b"")
+_ORDERED_START = object()
 
 _FLAT_ARGUMENTS = 64  # So few need no pacing.
 _FLAT_PER_ITEM = 4  # A flat run is packed in one call, so its items cost this many times less.
@@ -60,18 +78,24 @@ def encode(value: object, numbering: Numbering = None) -> Encoded:
         return Encoded("plain", b"", head_size, head)
     buffers = packer.buffers
     size, parts = layout.join((*head, layout.size_table(buffers)), buffers)
-    return Encoded("plain", _META.pack(head_size, len(buffers)), size, parts)
+    return Encoded("plain", META.pack(head_size, len(buffers)), size, parts)
 
 
-def decode(meta: bytes, data: Data, copy: bool, arguments: Sequence[object] = ()) -> Any:
+def decode(
+    meta: bytes,
+    data: Data,
+    copy: bool,
+    private: CopyOnWriteMapper | None = None,
+    arguments: Sequence[object] = (),
+) -> Any:
     try:
         if not meta:
             return layout.unpack(data, ext_hook=_no_extension, max_ext_len=0)
-        head_size, count = _META.unpack(meta)
+        head_size, count = META.unpack(meta)
         view = memoryview(data)
-        buffers = [view[place] for place in layout.locate(data, head_size, count)]
-        return _Unpacker(buffers, copy, arguments).unpack(view[:head_size])
-    except (ValueError, TypeError, IndexError, OverflowError, RecursionError, struct.error) as error:
+        places = layout.locate(data, head_size, count, len(data))
+        return _Unpacker(view, places, copy, private, arguments).unpack(view[:head_size])
+    except MALFORMED as error:
         raise layout.corrupt(f"bad plain data: {error!r}") from None
 
 
@@ -120,15 +144,18 @@ def _is_flat_call(call: Any) -> bool:
 class _Packer:
     """Writes a value as msgpack without changing any type, a slice at a time.
 
-    It builds no copy of the value, so it gives the garbage collector nothing to do.
+    It copies no container but an ``OrderedDict``, so it gives the garbage collector nothing to do.
     """
 
     __slots__ = (
+        "_gaps",
         "_head",
+        "_made",
         "_numbering",
         "_out",
         "_repeats",
         "_shared",
+        "_tensors",
         "_tuples",
         "_work",
         "big_ints",
@@ -150,10 +177,21 @@ class _Packer:
         self._shared: dict[int, int] = {}
         self._tuples: set[int] = set()  # The id() of each tuple so far.
         self._repeats = 0  # How many items have been written again, in tuples that came before.
+        self._made: list[
+            object
+        ] = []  # What is in ``_shared`` and not in the value, kept so that its id() is.
+        self._tensors: TensorWriter | None = None
+        self._gaps: list[int] = []  # For each tensor, the piece of the head that is left for its recipe.
 
     def finish(self) -> list[bytes]:
         self._head.append(self._out.bytes())
-        return self._head
+        if self._tensors is None:
+            return self._head
+        for gap, recipe in zip(self._gaps, self._tensors.finish(), strict=True):
+            self._out.reset()
+            self._out.pack_ext_type(_TENSOR, recipe)
+            self._head[gap] = self._out.bytes()
+        return [b"".join(self._head)]
 
     def _end_slice(self, skip: int = 0) -> None:
         """Move what is packed to the head, without its first ``skip`` bytes, and report the work."""
@@ -199,7 +237,12 @@ class _Packer:
         elif isinstance(value, np.generic):
             self._write_scalar(value)
         else:
-            self._write_buffer(value)
+            if cls is OrderedDict:
+                self._write_ordered(value, depth + 1)
+            elif cls is not np.ndarray and plain_tensors.is_tensor(value):
+                self._write_tensor(value)
+            else:
+                self._write_buffer(value)
             self._shared[id(value)] = len(self._shared)
         if self._work >= pacing.SLICE_ITEMS:
             self._end_slice()
@@ -270,6 +313,27 @@ class _Packer:
             recipe, item = arrays.describe_scalar(value)
             self._extension(_SCALAR, _INDEX.pack(len(recipe)) + recipe + item.tobytes())
 
+    def _write_ordered(self, value: OrderedDict[Any, Any], depth: int) -> None:
+        attributes = dict(vars(value))
+        for name in attributes.keys() - {"_metadata"}:  # A torch state dict has that one.
+            raise NeedsPickle(f"an OrderedDict with the attribute {name!r}")
+        items: dict[object, object] = {}
+        _copy_items(value, items)
+        self._made.append(items)
+        self._out.pack_array_header(2 + len(attributes))
+        self._extension(_ORDERED, b"")
+        self._write_each([items, *attributes.values()], depth)
+
+    def _write_tensor(self, tensor: Any) -> None:
+        if self._tensors is None:
+            self._tensors = TensorWriter(self.buffers)
+        self._tensors.add(tensor)
+        self.extended = True
+        self._work += plain_tensors.TENSOR_ITEMS
+        self._head += self._out.bytes(), b""
+        self._out.reset()
+        self._gaps.append(len(self._head) - 1)
+
     def _write_buffer(self, value: Any) -> None:
         cls = type(value)
         buffer: Part
@@ -294,20 +358,45 @@ class _Packer:
         self._extension(code, body)
 
 
-class _Unpacker:
-    """Reads one head that has extension types, as the hooks that msgpack calls."""
+def _copy_items(source: Mapping[Any, Any], target: dict[Any, Any]) -> None:
+    pacing.expect(len(source) // _FLAT_PER_ITEM)
+    items = iter(source.items())
+    target.update(islice(items, pacing.SLICE_ITEMS))
+    for _ in range(len(source) // pacing.SLICE_ITEMS):
+        pacing.pause()
+        target.update(islice(items, pacing.SLICE_ITEMS))
 
-    def __init__(self, buffers: list[memoryview], copy: bool, arguments: Sequence[object]) -> None:
-        self._buffers = buffers[::-1]  # They are reversed, so that pop() takes the next.
+
+class HeadReader(ABC):
+    """Reads one head that has extension types, as the hooks that msgpack calls.
+
+    A subclass says what to make of each thing that lies in a buffer.
+    """
+
+    def __init__(self, places: list[slice], copy: bool, arguments: Sequence[object]) -> None:
+        self._places = places  # Of the buffers.
+        self._taken = 0  # How many of them have been used.
+        self._storage_numbers: set[int] = set()  # Which of those are storages.
         self._copy = copy
         self._arguments = arguments
         self._shared: list[object] = []  # What _AGAIN can refer to.
-        self._open_tuples = 0  # How many marks of tuples have been read, whose lists have not ended.
+        self._open_marks = 0  # How many marks have been read, whose lists have not ended.
 
-    def unpack(self, head: memoryview) -> Any:
+    @abstractmethod
+    def array(self, recipe: bytes, place: slice) -> object: ...
+
+    @abstractmethod
+    def string(self, cls: type, place: slice) -> object:
+        """``cls`` is ``bytes``, ``bytearray`` or ``str``."""
+
+    @abstractmethod
+    def tensor(self, recipe: TensorRecipe, place: slice | None) -> object:
+        """``place`` is that of its storage, within which it is known to lie."""
+
+    def unpack(self, head: Data) -> Any:
         value = layout.unpack(head, ext_hook=self._extension, list_hook=self._list, object_hook=self._share)
-        if self._buffers or self._open_tuples:
-            raise ValueError("a buffer or a tuple's mark is left over")
+        if self._taken < len(self._places) or self._open_marks:
+            raise ValueError("a buffer or a mark is left over")
         return value
 
     def _share(self, value: object) -> object:
@@ -315,19 +404,44 @@ class _Unpacker:
         return value
 
     def _list(self, items: list[object]) -> object:
-        if items and items[0] is _TUPLE_START:
-            self._open_tuples -= 1
-            return tuple(items[1:])
+        if items:
+            if items[0] is _TUPLE_START:
+                self._open_marks -= 1
+                return tuple(items[1:])
+            if items[0] is _ORDERED_START:
+                self._open_marks -= 1
+                return self._share(_ordered_dict(*items[1:]))
         return self._share(items)
+
+    def _take_buffer(self) -> slice:
+        self._taken += 1
+        return self._places[self._taken - 1]
+
+    def _storage_of(self, recipe: TensorRecipe) -> slice | None:
+        if recipe.buffer is None:
+            return None
+        if recipe.buffer == self._taken:
+            self._storage_numbers.add(self._taken)
+            self._take_buffer()
+        place = self._places[recipe.buffer]
+        if recipe.buffer not in self._storage_numbers or recipe.view().end() > place.stop - place.start:
+            raise ValueError("a tensor lies outside its storage")
+        return place
 
     def _extension(self, code: int, body: bytes) -> object:
         if code == _ARGUMENT:
             return self._arguments[_INDEX.unpack(body)[0]]
         if code == _TUPLE:
-            self._open_tuples += 1
+            self._open_marks += 1
             return _TUPLE_START
         if code == _ARRAY:
-            return self._share(arrays.restore(body, self._buffers.pop(), self._copy))
+            return self._share(self.array(body, self._take_buffer()))
+        if code == _TENSOR:
+            recipe = plain_tensors.parse(body)
+            return self._share(self.tensor(recipe, self._storage_of(recipe)))
+        if code == _ORDERED:
+            self._open_marks += 1
+            return _ORDERED_START
         if code == _AGAIN:
             return self._shared[_INDEX.unpack(body)[0]]
         if code == _BIG_INT:
@@ -342,10 +456,55 @@ class _Unpacker:
             return np.str_(body.decode("utf-8", "surrogatepass"))
         if code == _NUMPY_BYTES:
             return np.bytes_(body)
-        if code == _BYTES:
-            return self._share(copy_bytes(self._buffers.pop()))
-        if code == _BYTEARRAY:
-            return self._share(paced_strings.copy_bytearray(self._buffers.pop()))
-        if code == _STR:
-            return self._share(paced_strings.decode_text(self._buffers.pop()))
+        if code in _STRING_TYPES:
+            return self._share(self.string(_STRING_TYPES[code], self._take_buffer()))
         raise ValueError(f"unknown extension type {code}")
+
+
+def _ordered_dict(items: object = None, *metadata: object) -> object:
+    if type(items) is not dict or len(metadata) > 1:
+        raise ValueError("not an OrderedDict")
+    ordered: OrderedDict[object, object] = OrderedDict()
+    _copy_items(items, ordered)
+    if metadata:
+        vars(ordered)["_metadata"] = metadata[0]
+    return ordered
+
+
+def load_string(cls: type, buffer: memoryview) -> object:
+    pacing.will_copy(len(buffer))
+    if cls is str:
+        return paced_strings.decode_text(buffer)
+    if cls is bytearray:
+        return paced_strings.copy_bytearray(buffer)
+    return copy_bytes(buffer)
+
+
+class _Unpacker(HeadReader):
+    """Makes the value, from all of an object's bytes."""
+
+    def __init__(
+        self,
+        data: memoryview,
+        places: list[slice],
+        copy: bool,
+        private: CopyOnWriteMapper | None,
+        arguments: Sequence[object],
+    ) -> None:
+        super().__init__(places, copy, arguments)
+        self._data = data
+        self._mapping = WritableMapping(None if copy else private)
+        self._storages: dict[int | None, Any] = {}  # By the number of the buffer.
+
+    def array(self, recipe: bytes, place: slice) -> object:
+        return arrays.restore(recipe, self._data[place], self._copy)
+
+    def string(self, cls: type, place: slice) -> object:
+        return load_string(cls, self._data[place])
+
+    def tensor(self, recipe: TensorRecipe, place: slice | None) -> object:
+        if place is not None and recipe.buffer not in self._storages:
+            self._storages[recipe.buffer] = make_storage(
+                self._data[place], partial(self._mapping.part, place)
+            )
+        return plain_tensors.load(recipe, self._storages.get(recipe.buffer))

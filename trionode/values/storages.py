@@ -1,7 +1,8 @@
-"""The bytes of one torch storage: which of them a pickle keeps, and the memory that they are loaded into."""
+"""The bytes of one torch storage: which of them an object keeps, and the memory that they are loaded into."""
 
 import ctypes
 import mmap
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +10,7 @@ import msgpack
 import numpy as np
 
 from .. import linux
+from . import pacing
 from .packing import Packing, View, pack
 from .payload import Part
 from .pickles import current_load
@@ -20,11 +22,15 @@ _LEAST_SAVING = 4096
 # From this size, a copy asks for huge pages, as NumPy's do. Faulting in small ones takes longer than copying.
 _HUGE_PAGES_FROM = 4 << 20
 
+Place = tuple[
+    int, tuple[int, ...], tuple[int, ...]
+]  # A tensor's offset, shape and strides, counted in items.
+
 
 class StorageSpan:
-    """What the pickled tensors use of one storage: a row of a data set, or a column, does not bring the rest.
+    """What a value's tensors use of one storage: a row of a data set, or a column, does not bring the rest.
 
-    Views are added until the pickle is complete, so even where they end up travels out of band.
+    Where a view ends up is known only once all have been added. So in a pickle, even that travels out of band.
     """
 
     def __init__(self, storage: Any) -> None:
@@ -53,6 +59,12 @@ class StorageSpan:
         moved = [] if self._packing is None else sorted(self._packing.moved.items())
         places: bytes = msgpack.packb((self._start, moved))
         return places
+
+    def place_of(self, view: View) -> View:
+        """Where one of the views lies in ``kept_bytes``."""
+        if self._packing is None:
+            return View(view.start - self._start, view.shape, view.strides, view.item_bytes)
+        return self._packing.moved[view]
 
     @cached_property
     def _packing(self) -> Packing | None:
@@ -90,21 +102,26 @@ class LoadedSpan:
         return cls(start, {View(*view): View(*place) for view, place in moved})
 
     def fill(self, buffer: memoryview) -> None:
-        """``buffer`` is the one that pickle took last. Torch can resize a copy, but not a mapping."""
-        import torch
+        """``buffer`` is the one that pickle took last."""
+        self.storage = make_storage(buffer, current_load.get().map_latest_buffer)
 
-        mapped = current_load.get().map_latest_buffer() if len(buffer) > _COPIED_BYTES else None
-        if mapped is None:
-            self.storage = _copy_to_storage(buffer)
-        else:
-            self.storage = torch.frombuffer(mapped, dtype=torch.uint8).untyped_storage()
-
-    def locate(self, view: View) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
-        """The offset, shape and strides in ``storage``, counted in items, of a view of the original."""
+    def locate(self, view: View) -> Place:
+        """Where a view of the original lies in ``storage``."""
         if not self._moved:
             return (view.start - self._start) // view.item_bytes, view.shape, view.strides
         place = self._moved[view]
         return place.start // place.item_bytes, place.shape, place.strides
+
+
+def make_storage(buffer: memoryview, map_writable: Callable[[], memoryview | None]) -> Any:
+    """A storage over ``map_writable()``, or else with a copy of ``buffer``. Torch can resize only a copy."""
+    import torch
+
+    mapped = map_writable() if len(buffer) > _COPIED_BYTES else None
+    if mapped is None:
+        pacing.will_copy(len(buffer))
+        return _copy_to_storage(buffer)
+    return torch.frombuffer(mapped, dtype=torch.uint8).untyped_storage()
 
 
 def _copy_to_storage(buffer: memoryview) -> Any:

@@ -14,7 +14,7 @@ from typing import Any
 from .packing import View
 from .pickles import current_load
 from .reducers import Defer
-from .storages import LoadedSpan, StorageSpan
+from .storages import LoadedSpan, Place, StorageSpan
 
 Recipe = tuple[Callable[..., Any], tuple[Any, ...]]
 
@@ -43,14 +43,14 @@ class TensorReducer:
     def reduce(self, obj: Any) -> Any:
         torch = sys.modules["torch"]
         cls = type(obj)
-        if cls in (torch.Tensor, torch.nn.Parameter) and _is_plain(obj):
+        if cls in (torch.Tensor, torch.nn.Parameter) and is_plain(obj):
             return *self._reduce_plain(obj), vars(obj) or None, None, None, load_attributes
         if issubclass(cls, torch.Tensor):
             return self._adapt(obj.__reduce_ex__(5))
         if cls is torch.UntypedStorage:
             return self._reduce_storage(obj, None)
         if cls is torch.TypedStorage:
-            return self._reduce_storage(obj._untyped_storage, _name(obj.dtype))
+            return self._reduce_storage(obj._untyped_storage, dtype_name(obj.dtype))
         return NotImplemented
 
     def _span(self, storage: Any, view: View, *, contiguous: bool) -> StorageSpan:
@@ -62,7 +62,7 @@ class TensorReducer:
         return span
 
     def _reduce_plain(self, tensor: Any) -> Recipe:
-        dtype = _name(tensor.dtype)
+        dtype = dtype_name(tensor.dtype)
         shape = tuple(tensor.shape)
         strides = tensor.stride()
         parameter = type(tensor) is not sys.modules["torch"].Tensor
@@ -113,10 +113,10 @@ class TensorReducer:
             return rebuild, args
         view = View(offset * dtype.itemsize, tuple(shape), tuple(strides), dtype.itemsize)
         span = None if 0 in shape else self._span(storage, view, contiguous=False)
-        return load_by_torch, (rebuild, span, _name(dtype), view.start, view.shape, view.strides, rest)
+        return load_by_torch, (rebuild, span, dtype_name(dtype), view.start, view.shape, view.strides, rest)
 
 
-def _is_plain(tensor: Any) -> bool:
+def is_plain(tensor: Any) -> bool:
     """Whether its type, shape, strides and bytes say all that there is to say."""
     return (
         tensor.is_cpu
@@ -125,7 +125,7 @@ def _is_plain(tensor: Any) -> bool:
     )
 
 
-def _name(dtype: Any) -> str:
+def dtype_name(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
 
 
@@ -156,8 +156,15 @@ def load_tensor(
 ) -> Any:
     import torch
 
+    place = span.locate(View(start, shape, strides, getattr(torch, dtype).itemsize))
+    return tensor_over(span.storage, dtype, place, requires_grad, parameter)
+
+
+def tensor_over(storage: Any, dtype: str, place: Place, requires_grad: bool, parameter: bool) -> Any:
+    import torch
+
     tensor = torch.empty(0, dtype=getattr(torch, dtype), device="cpu")
-    tensor.set_(span.storage, *span.locate(View(start, shape, strides, tensor.element_size())))
+    tensor.set_(storage, *place)
     return _finish(tensor, requires_grad, parameter)
 
 

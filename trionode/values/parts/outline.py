@@ -1,0 +1,94 @@
+"""An object's outline: its value, with stubs. Making one reads only the head, and never imports torch."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ...records import Kind
+from .. import arrays, layout, plain
+from ..packing import View
+from ..paths import listing
+from ..payload import Data
+from ..plain_tensors import TensorRecipe
+from .stubs import ArrayStub, FileStub, StringStub, TensorStub, byte_range
+
+OUTLINED_KINDS = "bytes", "array", "plain", "file", "folder"
+
+
+class Files(Mapping[str, FileStub]):
+    """A folder's outline. Its stubs are made on demand, since there may be a million."""
+
+    def __init__(self, entries: dict[str, listing.FolderEntry]) -> None:
+        self._entries = entries
+
+    def __getitem__(self, path: str) -> FileStub:
+        entry = self._entries[path]
+        return FileStub(byte_range(entry.offset, entry.size), False, entry.mode)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+
+def head_bytes(kind: Kind, meta: bytes, size: int) -> int:
+    """How much of the start of an object ``parse`` needs."""
+    if kind == "folder":
+        return listing.listing_size(meta, size)
+    if kind != "plain":
+        return 0
+    if not meta:
+        return size
+    if len(meta) != plain.META.size:
+        raise layout.corrupt("bad recipe of plain data")
+    head_size, count = plain.META.unpack(meta)
+    end: int = head_size + count * layout.SIZE_BYTES
+    if end > size:
+        raise layout.corrupt("the table of buffers is cut short")
+    return end
+
+
+def parse(kind: Kind, meta: bytes, size: int, head: Data) -> Any:
+    """``kind`` is one of ``OUTLINED_KINDS``."""
+    if kind == "bytes":
+        return StringStub(byte_range(0, size), False, bytes)
+    if kind == "file":
+        return FileStub(byte_range(0, size), False, listing.file_mode(meta))
+    if kind == "folder":
+        return Files(listing.file_entries(listing.parse(meta, size, head)))
+    if kind == "array":
+        return _array_stub(meta, slice(0, size))
+    if not meta:
+        return plain.decode(meta, head, copy=False)
+    head_size, count = plain.META.unpack(meta)
+    try:
+        reader = _Outliner(layout.locate(head, head_size, count, size), copy=False, arguments=())
+        return reader.unpack(memoryview(head)[:head_size])
+    except plain.MALFORMED as error:
+        raise layout.corrupt(f"bad plain data: {error!r}") from None
+
+
+def _array_stub(recipe: bytes, place: slice) -> ArrayStub:
+    dtype, shape, fortran = arrays.parse(recipe, place.stop - place.start)
+    strides = []
+    stride = 1
+    for length in shape if fortran else reversed(shape):
+        strides.append(stride)
+        stride *= length
+    if not fortran:
+        strides.reverse()
+    return ArrayStub(View(place.start, shape, tuple(strides), dtype.itemsize), False, dtype)
+
+
+class _Outliner(plain.HeadReader):
+    def array(self, recipe: bytes, place: slice) -> object:
+        return _array_stub(recipe, place)
+
+    def string(self, cls: type, place: slice) -> object:
+        return StringStub(byte_range(place.start, place.stop - place.start), False, cls)
+
+    def tensor(self, recipe: TensorRecipe, place: slice | None) -> object:
+        view = recipe.view()
+        if place is not None:
+            view = view._replace(start=place.start + view.start)
+        return TensorStub(view, False, recipe)

@@ -1,0 +1,144 @@
+"""Torch tensors in plain data. A recipe only names a dtype and gives numbers, so loading one runs no code.
+
+Each storage is one buffer, which holds what its tensors use, as in a pickle. Torch is imported only to load one.
+"""
+
+import math
+import sys
+from typing import Any, NamedTuple
+
+import msgpack
+
+from ..errors import ProtocolError
+from . import pacing
+from .arrays import NeedsPickle
+from .layout import corrupt
+from .packing import View
+from .payload import Part
+from .storages import StorageSpan
+from .tensors import dtype_name, is_plain, is_tensor_class, load_empty, tensor_over
+
+_DTYPES_BY_SIZE = {
+    1: "bool uint8 int8 bits8 bits1x8 bits2x4 bits4x2 float4_e2m1fn_x2 "
+    "float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu",
+    2: "uint16 int16 bits16 float16 bfloat16",
+    4: "uint32 int32 float32 complex32",
+    8: "uint64 int64 float64 complex64",
+    16: "complex128",
+}
+# The dtypes that need no pickle. With their sizes here, a tensor can be listed and located without torch.
+ITEM_BYTES = {name: size for size, names in _DTYPES_BY_SIZE.items() for name in names.split()}
+
+TENSOR_ITEMS = 32  # Storing a tensor costs this many items of work.
+_MOST_AXES = 64  # This is NumPy's limit, and parts of tensors are gathered by NumPy.
+_TOO_LARGE = 1 << 58  # Below this, no count of items overflows torch's 64 bits when it is turned into bytes.
+
+
+class TensorRecipe(NamedTuple):
+    """It is stored as a msgpack list. The offset and the strides count items."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    buffer: int | None  # The number of its storage's buffer. A tensor without items has none.
+    offset: int
+    requires_grad: bool
+    parameter: bool
+
+    def view(self) -> View:
+        """Where it lies in its buffer."""
+        item_bytes = ITEM_BYTES[self.dtype]
+        return View(self.offset * item_bytes, self.shape, self.strides, item_bytes)
+
+
+def is_tensor(value: object) -> bool:
+    """Whether it is exactly a ``Tensor`` or a ``Parameter``."""
+    cls = type(value)
+    return is_tensor_class(cls) and cls in (sys.modules["torch"].Tensor, sys.modules["torch"].nn.Parameter)
+
+
+class TensorWriter:
+    """Gathers the tensors of one value. Where each ends up is known only once all have been added."""
+
+    def __init__(self, buffers: list[Part]) -> None:
+        self._buffers = buffers  # The value's. Each storage takes a place in it, which ``finish`` fills.
+        self._numbers: dict[tuple[int, int], int] = {}  # Of the buffers, by a storage's address and size.
+        self._spans: dict[int, StorageSpan] = {}  # By the number of the buffer.
+        self._tensors: list[tuple[str, View, int | None, bool, bool]] = []
+
+    def add(self, tensor: Any) -> None:
+        dtype = dtype_name(tensor.dtype)
+        if not tensor.is_cpu:
+            raise NeedsPickle(f"a tensor on the device {tensor.device}")
+        if not is_plain(tensor) or dtype not in ITEM_BYTES:
+            raise NeedsPickle("a sparse, quantized, nested or conjugate tensor")
+        if tensor.dim() > _MOST_AXES or tensor.numel() >= _TOO_LARGE:
+            raise NeedsPickle(f"a tensor of shape {tuple(tensor.shape)}")
+        if vars(tensor):
+            raise NeedsPickle(f"a tensor with the attribute {next(iter(vars(tensor)))!r}")
+        item_bytes = ITEM_BYTES[dtype]
+        view = View(tensor.storage_offset() * item_bytes, tuple(tensor.shape), tensor.stride(), item_bytes)
+        try:
+            number = None if 0 in view.shape else self._add_to_span(tensor, view)
+        except (ValueError, RuntimeError):
+            raise NeedsPickle("a tensor whose storage cannot be read") from None
+        parameter = type(tensor) is not sys.modules["torch"].Tensor
+        self._tensors.append((dtype, view, number, tensor.requires_grad, parameter))
+
+    def _add_to_span(self, tensor: Any, view: View) -> int:
+        storage = tensor.untyped_storage()
+        number = self._numbers.setdefault((storage.data_ptr(), storage.nbytes()), len(self._buffers))
+        if number == len(self._buffers):
+            self._spans[number] = StorageSpan(storage)
+            self._buffers.append(b"")
+        self._spans[number].add(view, contiguous=tensor.is_contiguous())
+        return number
+
+    def finish(self) -> list[bytes]:
+        """The recipe of each tensor, in the order in which they were added."""
+        recipes: list[bytes] = []
+        unfilled = set(self._spans)
+        for dtype, view, buffer, requires_grad, parameter in self._tensors:
+            if buffer in unfilled:
+                unfilled.remove(buffer)
+                self._buffers[buffer] = self._spans[buffer].kept_bytes()
+            place = view._replace(start=0) if buffer is None else self._spans[buffer].place_of(view)
+            offset = place.start // place.item_bytes
+            recipe = dtype, place.shape, place.strides, buffer, offset, requires_grad, parameter
+            recipes.append(msgpack.packb(recipe))
+            if len(recipes) % (pacing.SLICE_ITEMS // TENSOR_ITEMS) == 0:
+                pacing.pause()
+        return recipes
+
+
+def parse(body: bytes) -> TensorRecipe:
+    """Raises ``ValueError`` or ``TypeError`` unless some tensor has this recipe."""
+    recipe = TensorRecipe(*msgpack.unpackb(body, use_list=False, max_array_len=_MOST_AXES))
+    dtype, shape, strides, buffer, offset, requires_grad, parameter = recipe
+    if dtype not in ITEM_BYTES or type(requires_grad) is not bool or type(parameter) is not bool:
+        raise ValueError("no tensor has this type")
+    if type(shape) is not tuple or type(strides) is not tuple or len(shape) != len(strides):
+        raise ValueError("no tensor has this shape")
+    for number in (*shape, *strides, offset, 0 if buffer is None else buffer):
+        if type(number) is not int or not 0 <= number < _TOO_LARGE:
+            raise ValueError("no tensor has this shape")
+    if math.prod(filter(None, shape)) >= _TOO_LARGE or (buffer is None) != (0 in shape):
+        raise ValueError("no tensor has this shape")
+    return recipe
+
+
+def load(recipe: TensorRecipe, storage: Any) -> Any:
+    """The tensor must lie within ``storage``, which is None if it has no items."""
+    import torch
+
+    dtype, shape, strides, _, offset, requires_grad, parameter = recipe
+    if not hasattr(torch, dtype):
+        raise ProtocolError(
+            f"the object has a tensor of {dtype}, which torch {torch.__version__} lacks: upgrade it"
+        )
+    try:
+        if storage is None:
+            return load_empty(dtype, shape, strides, requires_grad, parameter)
+        return tensor_over(storage, dtype, (offset, shape, strides), requires_grad, parameter)
+    except RuntimeError as error:
+        raise corrupt(f"bad tensor recipe: {error}") from None
