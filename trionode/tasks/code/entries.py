@@ -16,7 +16,7 @@ from .layout import RENAMED, in_tree
 Code = Iterable[str | os.PathLike[str]]
 
 
-class Entry(NamedTuple):
+class CodeEntry(NamedTuple):
     """A folder, a package or a module's file."""
 
     source: str  # Its absolute path here.
@@ -29,7 +29,7 @@ class Entry(NamedTuple):
         return self.target == self.import_root
 
 
-def find_entries(code: Code | None) -> list[Entry]:
+def find_entries(code: Code | None) -> list[CodeEntry]:
     """Call this in the user's own thread: it may import a package that this very thread is still importing."""
     if code is None:
         return []
@@ -43,7 +43,7 @@ def find_entries(code: Code | None) -> list[Entry]:
     return list(dict.fromkeys(entries))
 
 
-def _find(given: object) -> list[Entry]:
+def _find(given: object) -> list[CodeEntry]:
     if isinstance(given, os.PathLike):
         return [_folder(os.fsdecode(given))]
     if not isinstance(given, str):
@@ -64,7 +64,7 @@ def _is_users_module(name: str) -> bool:
     return spec is not None and spec.has_location
 
 
-def _folder(given: str) -> Entry:
+def _folder(given: str) -> CodeEntry:
     if not given or "\0" in given:
         raise ConfigError(f"code= has {given!r}, which is not a path: for the current folder, write '.'")
     path = os.path.realpath(os.path.expanduser(given))
@@ -72,10 +72,10 @@ def _folder(given: str) -> Entry:
         raise ConfigError(f"code= has {given!r}, which is a file: give its folder, or its import name")
     if not os.path.isdir(path):
         raise ConfigError(f"code= has {given!r}, and there is no folder {path!r}")
-    return Entry(path, in_tree(path), in_tree(path))
+    return CodeEntry(path, in_tree(path), in_tree(path))
 
 
-def _by_name(name: str) -> list[Entry]:
+def _by_name(name: str) -> list[CodeEntry]:
     """The module, and the outermost package that importing it would run."""
     parts = name.split(".")
     if parts[0] in MAIN_MODULES:
@@ -100,7 +100,7 @@ def _by_name(name: str) -> list[Entry]:
     return entries
 
 
-def _entries_of(name: str, spec: ModuleSpec) -> list[Entry]:
+def _entries_of(name: str, spec: ModuleSpec) -> list[CodeEntry]:
     if spec.submodule_search_locations is not None:
         # A namespace package may have several folders, and an editable install adds some that do not exist.
         sources = list(filter(os.path.isdir, spec.submodule_search_locations))
@@ -116,7 +116,7 @@ def _entries_of(name: str, spec: ModuleSpec) -> list[Entry]:
     return [module_entry(name, source) for source in sources]
 
 
-def module_entry(name: str, source: str) -> Entry:
+def module_entry(name: str, source: str) -> CodeEntry:
     """The entry for a package's folder or a module's file."""
     parent, base = os.path.split(os.path.abspath(source))
     path = PurePath(os.path.realpath(parent), base)  # If it is itself a link, the link has the right name.
@@ -125,8 +125,8 @@ def module_entry(name: str, source: str) -> Entry:
         _, dot, suffix = base.partition(".")
         parts[-1] += dot + suffix
     if list(path.parts[-len(parts) :]) == parts:
-        return Entry(str(path), in_tree(str(path)), in_tree(str(path.parents[len(parts) - 1])))
-    return Entry(str(path), "/".join([RENAMED, *parts]), RENAMED)
+        return CodeEntry(str(path), in_tree(str(path)), in_tree(str(path.parents[len(parts) - 1])))
+    return CodeEntry(str(path), "/".join([RENAMED, *parts]), RENAMED)
 
 
 def find_spec(name: str) -> ModuleSpec | None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ... import limits
 from ...errors import ConfigError, LimitError
-from .entries import Entry
+from .entries import CodeEntry
 from .ignore import IgnoreRules, is_virtual_environment, rules_above
 
 _NAMED = 5  # How many files or folders an error names.
@@ -28,7 +28,7 @@ class CodeListing:
     Links are followed. One that leads nowhere or back to a folder above it is left out, as are sockets and pipes.
     """
 
-    def __init__(self, entries: Sequence[Entry]) -> None:
+    def __init__(self, entries: Sequence[CodeEntry]) -> None:
         self.files: dict[str, File] = {}
         self.folders: set[str] = set()
         self._size = 0

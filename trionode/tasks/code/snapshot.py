@@ -13,7 +13,7 @@ from ...errors import ConfigError
 from ...values import Encoded
 from ...values.by_value.origins import MAIN_MODULES
 from ...values.paths import listing as folder_format
-from .entries import Entry, find_spec, module_entry
+from .entries import CodeEntry, find_spec, module_entry
 from .layout import MANIFEST, METADATA, SourceManifest, in_tree
 from .listing import CodeListing
 
@@ -25,7 +25,7 @@ class CodeSnapshot(NamedTuple):
     modules: frozenset[str]  # The real paths, on this machine, of its files of Python source.
 
 
-def take_snapshot(entries: Sequence[Entry]) -> CodeSnapshot:
+def take_snapshot(entries: Sequence[CodeEntry]) -> CodeSnapshot:
     """Blocks."""
     try:
         listing = CodeListing(entries)
@@ -81,7 +81,7 @@ def _with_parents(folders: set[str]) -> set[str]:
     return found
 
 
-def _import_path(entries: Sequence[Entry], folders: set[str]) -> list[str]:
+def _import_path(entries: Sequence[CodeEntry], folders: set[str]) -> list[str]:
     """Whatever this program imports from among these files, a worker must find by the same name.
 
     So each folder of our own ``sys.path`` that has any of them comes first, in our order. That covers a
@@ -92,7 +92,7 @@ def _import_path(entries: Sequence[Entry], folders: set[str]) -> list[str]:
     return [root for root in dict.fromkeys(roots) if root in folders]
 
 
-def _importable(listing: CodeListing) -> dict[str, Entry]:
+def _importable(listing: CodeListing) -> dict[str, CodeEntry]:
     """The listed packages and modules that this program can import, by their top-level names."""
     sources = {file.source for file in listing.files.values()}
     # The names of those that are not imported yet can only be guessed from their folders.
