@@ -12,7 +12,9 @@ import contextlib
 import os
 import random
 import secrets
+import shutil
 import signal
+import sqlite3
 import statistics
 import subprocess
 import sys
@@ -26,6 +28,7 @@ import trio
 
 import trionode
 from tools import netns
+from trionode.store.disk.rows import OBJECT_ROWS
 from trionode.wire.client_messages import AskCluster, ClusterStatus
 
 NODES = 5
@@ -93,6 +96,17 @@ class Machine:
         with open(self.folder / f"{self.name}.log", "a") as log:
             command = self.host.command([sys.executable, "-m", "trionode", "run", *options.split()])
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
+
+    def sizes_awaiting_a_name(self):
+        """The node has its index locked, so this reads a copy."""
+        with tempfile.TemporaryDirectory() as folder:
+            for path in (self.folder / self.name).glob("index.sqlite*"):
+                shutil.copy(path, folder)
+            with contextlib.closing(sqlite3.connect(Path(folder, "index.sqlite"))) as index:
+                rows = [
+                    OBJECT_ROWS.unpack(record) for (record,) in index.execute("SELECT record FROM objects")
+                ]
+        return [row.descriptor.size for row in rows if row.awaiting_name and row.done == row.descriptor.size]
 
     def measure(self):
         process = psutil.Process(self.process.pid)
@@ -232,15 +246,17 @@ class Soak:
                 return len(views) == 1 and sum(alive) == NODES * (NODES - 1)
 
             async def emptied():
-                """All but the files of transfers that a kill cut short, which wait ten minutes to resume."""
+                """All but the transfers and the puts that a kill cut short, which wait for ten minutes."""
                 nodes = (await clients[0]._ask(AskCluster(largest=5), ClusterStatus)).nodes
+                waiting = {machine.name: machine.sizes_awaiting_a_name() for machine in self.machines}
                 self.left = [
                     (node.name, node.statistics, node.largest)
                     for node in nodes
-                    if node.statistics.objects
+                    if node.statistics.objects != len(waiting[node.name])
                     or node.statistics.memory_used
-                    or node.statistics.disk_used != node.unfinished_bytes
+                    or node.statistics.disk_used != node.unfinished_bytes + sum(waiting[node.name])
                 ]
+                self.counts["copies waiting for a name"] = sum(map(len, waiting.values()))
                 self.counts["bytes waiting to resume"] = sum(node.unfinished_bytes for node in nodes)
                 return len(nodes) == NODES and not self.left
 
@@ -252,6 +268,7 @@ class Soak:
                     assert versions & set(possible), f"{name} is {versions}, and should be one of {possible}"
             for name in found:
                 await clients[0].delete(name)
+            await trio.sleep(PEER_TIMEOUT_S)  # An index that is being written cannot be copied.
             await self.settle(emptied)
 
     def check_flat(self):
