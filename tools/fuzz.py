@@ -8,6 +8,7 @@ An input that breaks the rule is printed and saved as ``crash-*`` in the working
 
 import argparse
 import contextlib
+import struct
 import subprocess
 import sys
 import tempfile
@@ -25,6 +26,7 @@ with atheris.instrument_imports(include=["trionode"]):
     from trionode.net.addresses import parse_address
     from trionode.net.auth.secret import Secret
     from trionode.store.disk.rows import NAME_ROWS, OBJECT_ROWS, ObjectRow
+    from trionode.values.paths import staging
     from trionode.wire import client_messages, frames, peer_messages, worker_messages
     from trionode.wire.handshake import Handshake, Identity
     from trionode.wire.messages import Dialect, ErrorReport, encode
@@ -84,26 +86,46 @@ def value(data):
 
 
 def folder(data):
-    """Whatever the listing says, nothing appears outside the destination."""
+    """Whatever the listing says, nothing changes outside the destination, to which its old links lead."""
     if not data:
         return
     meta, body = split(data)
     values.decode("folder", meta, body)
     with tempfile.TemporaryDirectory() as outer:
-        (inner := Path(outer, "inner")).mkdir()
+        outside = Path(outer, "outside")
+        outside.mkdir()
+        (outside / "file").write_text("contents")
+        out = Path(outer, "out")
+        out.mkdir()
+        (out / "sub").symlink_to("../outside")
+        (out / "again").symlink_to("../outside/file")
+        (out / "old").write_text("contents")
+        before = changes(outside)
         with contextlib.suppress(OSError):  # a name that this file system refuses
-            writer = values.PathWriter("folder", meta, len(body), inner / "out", replace=False)
+            writer = values.PathWriter("folder", meta, len(body), out, replace=True)
             writer.write(body)
             writer.commit()
-        assert list(Path(outer).iterdir()) == [inner]
-        assert [path.name for path in inner.iterdir()] in ([], ["out"])
+        assert sorted(Path(outer).iterdir()) == [out, outside]
+        assert changes(outside) == before
+        staging.remove(out)  # TemporaryDirectory would change modes through its links.
 
 
-def folder_sample():
+def changes(root):
+    statuses = {path: path.lstat() for path in [root, *root.iterdir()]}
+    return {path: (status.st_ctime_ns, status.st_nlink, status.st_size) for path, status in statuses.items()}
+
+
+def folder_samples():
     with tempfile.TemporaryDirectory() as root:
         Path(root, "sub", "empty").mkdir(parents=True)
         Path(root, "sub", "file").write_text("contents")
-        return joined(values.open_path(root))
+        Path(root, "old").write_text("contents")
+        Path(root, "again").symlink_to("sub/file")
+        Path(root, "suc").symlink_to("../outside")  # One bit away from the name of a directory.
+        for links in "follow", "keep":
+            yield joined(values.open_path(root, links=links))
+    first_release = struct.pack("<BQH3s", 2, 0, 3, b"sub") + struct.pack("<BQH8s", 1, 2, 8, b"sub/file")
+    yield struct.pack("<BQ", 8, len(first_release)) + first_release + b"hi"
 
 
 def record(data):
@@ -180,7 +202,7 @@ TARGETS = {
     "messages": (message, message_samples),
     "handshake": (handshake, lambda: [new_handshake("dialler").take_outgoing()]),
     "values": (value, value_samples),
-    "folders": (folder, lambda: [folder_sample()]),
+    "folders": (folder, folder_samples),
     "records": (record, lambda: map(msgspec.msgpack.encode, [STATE, ObjectRow(DESCRIPTOR, 1, [1], 5, True)])),
     "patches": (patch, patch_samples),
     "addresses": (text, lambda: [b"wss://host.example:443/a/b", b"[fe80::1%eth0]:7470", b"1.5 GiB"]),

@@ -18,7 +18,7 @@ async def test_a_kept_write_error_pins_nothing(tmp_path, monkeypatch):
 
     monkeypatch.setattr(durable, "start_writeback", disk_is_full)
     async with trionode.open_node() as node:
-        ref = await node.put(bytes(10 * MiB))
+        ref = await node.put(b"x" * 10 * MiB)
         with pytest.raises(OSError, match="space") as kept:
             await node.get_path(ref, tmp_path / "out")
         ref.release()

@@ -45,6 +45,14 @@ class TreeSync:
                 list(threads.map(_sync_file, self.files))
                 list(threads.map(sync_directory, self.directories))
 
+    def sync_at(self, twin: Path) -> None:
+        """Sync a tree that has the same entries in place of this one, and its name too."""
+        start = len(bytes(self._root))
+        self.files = [bytes(twin) + path[start:] for path in self.files]
+        self.directories = [bytes(twin) + path[start:] for path in self.directories]
+        self.sync()
+        sync_directory(twin.parent)
+
     def close(self) -> None:
         if self._file_system is not None:
             os.close(self._file_system)
@@ -56,7 +64,13 @@ def _sync_file_system(descriptor: int) -> None:
 
 
 def _sync_file(path: bytes) -> None:
-    _sync(os.open(path, os.O_WRONLY if sys.platform == "win32" else os.O_RDONLY))
+    try:
+        descriptor = os.open(path, os.O_WRONLY if sys.platform == "win32" else os.O_RDONLY)
+    except PermissionError:  # Its mode shuts out even its owner.
+        if sys.platform != "win32":
+            os.sync()
+        return
+    _sync(descriptor)
 
 
 def sync_directory(path: bytes | Path) -> None:

@@ -74,21 +74,18 @@ def test_the_umask_is_honoured(folder, tmp_path):
     assert modes == [0o750, 0o750, 0o750, 0o640]
 
 
-@pytest.mark.parametrize(
-    ("make", "error", "words"),
-    [
-        (lambda path: path.symlink_to(path.parent), ConfigError, "link to a directory"),
-        (lambda path: path.symlink_to(path), ConfigError, "loop"),
-        (lambda path: path.symlink_to("nowhere"), FileNotFoundError, "target"),
-        (lambda path: path.symlink_to(os.devnull), ConfigError, "device"),
-        (os.mkfifo, ConfigError, "pipe"),
-    ],
-)
-def test_what_is_not_a_file_is_refused_by_name(folder, make, error, words):
-    make(folder / "a/culprit")
-    with pytest.raises(error, match=words) as caught:
+def test_a_pipe_is_refused_by_name_unless_it_is_excluded(folder):
+    os.mkfifo(folder / "a/culprit")
+    with pytest.raises(ConfigError, match=r"a/culprit.*pipe.*exclude"):
         open_path(folder)
-    assert "a/culprit" in str(caught.value)
+    open_path(folder, ["culprit"])
+
+
+@pytest.mark.parametrize(("target", "error"), [("self", ConfigError), ("gone", FileNotFoundError)])
+def test_the_path_itself_must_lead_somewhere(tmp_path, target, error):
+    (tmp_path / "self").symlink_to(target)
+    with pytest.raises(error, match="self"):
+        open_path(tmp_path / "self", links="keep")
 
 
 def test_a_missing_or_unreadable_file_is_the_systems_error(folder, monkeypatch):
