@@ -273,7 +273,8 @@ class Soak:
 
     def check_flat(self):
         quarter = len(self.samples) // 4
-        for index, (what, slack) in enumerate([("private MiB", 16), ("descriptors", 8), ("threads", 6)]):
+        # The codec's buffers come and go, and malloc keeps some for each thread.
+        for index, (what, slack) in enumerate([("private MiB", 32), ("descriptors", 8), ("threads", 6)]):
             early, late = (
                 statistics.median(sample[index] for sample in part)
                 for part in (self.samples[quarter : 2 * quarter + 1], self.samples[3 * quarter :])
