@@ -1,6 +1,6 @@
 """Fuzzes each of our parsers with atheris: any input parses, or raises our own error.
 
-    pip install atheris
+    pip install atheris torch
     python -m tools.fuzz [TARGET...] [--seconds 180]
 
 An input that breaks the rule is printed and saved as ``crash-*`` in the working folder.
@@ -12,6 +12,7 @@ import struct
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 import atheris
@@ -21,11 +22,14 @@ from xxhash import xxh3_64_digest
 
 with atheris.instrument_imports(include=["trionode"]):
     from trionode import delta, values
+    from trionode.api import part_reads
     from trionode.api.checks import parse_size
     from trionode.errors import TrionodeError
     from trionode.net.addresses import parse_address
     from trionode.net.auth.secret import Secret
     from trionode.store.disk.rows import NAME_ROWS, OBJECT_ROWS, ObjectRow
+    from trionode.values.parts import outline, selection
+    from trionode.values.parts.assembly import Assembly
     from trionode.values.paths import staging
     from trionode.wire import client_messages, frames, peer_messages, worker_messages
     from trionode.wire.handshake import Handshake, Identity
@@ -83,6 +87,28 @@ def joined(payload):
 def value(data):
     if len(data) > 1:
         values.decode(KINDS[data[0] % len(KINDS)], *split(data[1:]), allow_pickle=False, copy=data[0] > 127)
+
+
+def part(data):
+    """List an object, and make all its items, and some rows of each."""
+    if len(data) < 2:
+        return
+    kind = KINDS[data[0] % len(KINDS)]
+    meta, body = split(data[1:])
+    whole = outline.parse(kind, meta, len(body), body[: outline.head_bytes(kind, meta, len(body))])
+    keys = list(whole) if isinstance(whole, Mapping) else None
+    if keys is not None:
+        selection.entries(whole)
+    for rows in None, slice(1, None, 2), slice(None, None, -1):
+        try:
+            assembly = Assembly(selection.pick(whole, keys, rows))
+        except (TypeError, KeyError):  # It has no rows, or a key that does not equal itself.
+            return
+        reads, supplies = part_reads.plan(assembly.wants)
+        for read in reads:
+            assert 0 <= read.start < read.end <= len(body)
+            read.deliver(memoryview(body)[read.start : read.end])
+        assembly.build(supplies, copy=data[0] > 127)
 
 
 def folder(data):
@@ -191,8 +217,20 @@ def message_samples():
 
 
 def value_samples():
+    import torch
+
+    state = torch.nn.BatchNorm1d(3).state_dict(keep_vars=True)
+    state["view"] = state["weight"].detach()[::2]
+    tensors = {"a": torch.ones(4, 3).bfloat16().T, "b": torch.empty(0, 2)}
     records = np.zeros(2, [("a", "<i4", (2,)), ("b", "M8[s]")])
-    for sample in b"x", np.ones((2, 3)).T, records, {1: (2**70, np.int8(1), [records, "\ud800"])}:
+    for sample in (
+        b"x",
+        np.ones((2, 3)).T,
+        records,
+        state,
+        tensors,
+        {1: (2**70, np.int8(1), [records, "\ud800"])},
+    ):
         payload = values.encode(sample)
         yield bytes([KINDS.index(payload.kind)]) + joined(payload)
 
@@ -203,6 +241,10 @@ TARGETS = {
     "handshake": (handshake, lambda: [new_handshake("dialler").take_outgoing()]),
     "values": (value, value_samples),
     "folders": (folder, folder_samples),
+    "parts": (
+        part,
+        lambda: [*value_samples(), *(bytes([KINDS.index("folder")]) + sample for sample in folder_samples())],
+    ),
     "records": (record, lambda: map(msgspec.msgpack.encode, [STATE, ObjectRow(DESCRIPTOR, 1, [1], 5, True)])),
     "patches": (patch, patch_samples),
     "addresses": (text, lambda: [b"wss://host.example:443/a/b", b"[fe80::1%eth0]:7470", b"1.5 GiB"]),
