@@ -188,3 +188,15 @@ async def test_a_state_dict_that_the_first_release_pickled_has_parts(there, monk
     assert (await there.contents(ref))[0] == Entry("weight", 48, "float32", (3, 4))
     got = await there.get(ref, keys="weight", rows=slice(None, None, -1))
     assert torch.equal(got["weight"], state["weight"].flip(0)) and got._metadata == state._metadata
+
+
+@pytest.mark.slow  # The worker imports torch.
+async def test_a_task_changes_only_its_own_state_dict():
+    torch = pytest.importorskip("torch")
+    state = torch.nn.Linear(200, 200).state_dict()
+    async with trionode.open_node(workers=1) as node:
+        ref = await node.put(state)
+        for argument in ref, ref, state:
+            result = await node.submit(lambda state: [state["weight"].add_(1), state][1], argument)
+            got = await node.get(result, keys="weight")
+            assert torch.equal(got["weight"], state["weight"] + 1) and got._metadata == state._metadata

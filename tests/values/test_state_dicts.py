@@ -104,26 +104,26 @@ def test_an_ordered_dict_that_holds_itself_goes_by_pickle():
         {},
         {0: "load"},
         {0: "qint8"},
-        {0: "int32", 5: True},
+        {0: "int32", 3: True},
         {1: [3]},
         {1: [-1]},
         {1: [2, 2]},
         {1: [2**40, 2**40], 2: [0, 0]},
         {1: [0]},
-        {2: [-1], 4: 1},
+        {1: [1] * 65, 2: [1] * 65},
+        {2: [-1], 6: 1},
         {2: [2]},
-        {3: None},
-        {3: 1},
-        {3: -1},
-        {4: 1},
-        {4: 0.0},
+        {2: [1.0]},
+        {5: 1},
+        {6: 1},
     ],
     ids=str,
 )
 def test_an_impossible_tensor_is_corrupt(changes):
-    recipe = dict(enumerate(["float32", [2], [1], 0, 0, False, False])) | changes
-    head = msgpack.packb(msgpack.ExtType(12, msgpack.packb(list(recipe.values()))))
-    data = (head + struct.pack("<Q", 8)).ljust(64 + 8, b"\0")
+    *form, buffer, offset = (dict(enumerate(["float32", [2], [1], False, False, 0, 0])) | changes).values()
+    head = msgpack.packb(msgpack.ExtType(12, struct.pack("<IQ", buffer, offset) + msgpack.packb(form)))
+    front = head + struct.pack("<Q", 8)
+    data = front + bytes(-len(front) % 64 + 8)
     for read in decode, lambda *stored: gathered(stored):
         with pytest.raises(CorruptObjectError) if changes else contextlib.nullcontext():
             read("plain", struct.pack("<QQ", len(head), 1), data)

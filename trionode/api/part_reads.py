@@ -49,10 +49,8 @@ def plan(wants: Sequence[View]) -> tuple[list[Read], list[Supply]]:
     cuts: list[_Cut] = []
     supplies = []
     for view in pacing.paced(wants, _CUT_ITEMS):
-        extent = view.end() - view.start
-        size = math.prod(view.shape) * view.item_bytes
-        memory = scratch(min(size, extent))
-        if size >= extent:
+        memory = scratch(size_of(view))
+        if len(memory) == view.end() - view.start:
             strides = view.strides
             cuts += pacing.paced(_cut_range(view.start, memory), _CUT_ITEMS)
         else:
@@ -60,6 +58,11 @@ def plan(wants: Sequence[View]) -> tuple[list[Read], list[Supply]]:
             cuts += pacing.paced(_cut_strided(whole), _CUT_ITEMS)
         supplies.append(Supply(memory.toreadonly(), strides, partial(_if_large, memory)))
     return _merge(cuts), supplies
+
+
+def size_of(view: View) -> int:
+    """The bytes of its items or, if those overlap, of the range that they lie in."""
+    return min(math.prod(view.shape) * view.item_bytes, view.end() - view.start)
 
 
 def _if_large(memory: memoryview) -> memoryview | None:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from .. import limits, values
 from ..concurrency import for_each_limited
 from ..errors import ConfigError, PickleRefusedError
-from ..net.link import OnProgress
+from ..host.interface import reporter
 from ..records import Entry
 from ..store.copy import Contents
 from ..store.memory.segment import isolate_part
@@ -156,15 +156,15 @@ class PartSource:
         """A piece of the outline, with what its stubs stand for."""
         assembly = await _paced(self._context, Assembly, picked)
         wants = assembly.wants
-        size = sum(want.end() - want.start for want in wants)
+        extent, size = await _paced(self._context, _measure, wants)
         with Reporting(progress) as report:
-            if size >= limits.SMALL_BYTES and await self._is_in_reach(wants[0].start):
+            if extent >= limits.SMALL_BYTES and await self._is_in_reach(wants[0].start):
                 (found,) = await self._host.get([self._id], False, None)
                 supplies = await _paced(self._context, _supplies_in, found, wants)
-                if report is not None:
-                    report(self._host.name, size, size)
             else:
-                supplies = await self._gather(wants, report)
+                supplies = await self._gather(wants, reporter(report, self._host.name, size))
+            if report is not None:
+                report(self._host.name, size, size)
         return await _paced(self._context, assembly.build, supplies, copy)
 
     async def _is_in_reach(self, wanted_offset: int) -> bool:
@@ -183,9 +183,8 @@ class PartSource:
         answer = await self._context.ask(ask.Stat(ask.wrap(self._id)), ask.Infos)
         return self._host.name in answer.infos[0].holders
 
-    async def _gather(self, wants: Sequence[View], report: OnProgress | None) -> list[Supply]:
+    async def _gather(self, wants: Sequence[View], report: Callable[[int], None] | None) -> list[Supply]:
         reads, supplies = await _paced(self._context, part_reads.plan, wants)
-        total = sum(read.kept_bytes for read in reads)
         done = 0
 
         async def bring(read: part_reads.Read) -> None:
@@ -193,11 +192,9 @@ class PartSource:
             await _paced(self._context, read.deliver, await self._read(read.start, read.end - read.start))
             done += read.kept_bytes
             if report is not None:
-                report(self._host.name, done, total)
+                report(done)
 
         await for_each_limited(reads, bring, _READS_TOGETHER)
-        if report is not None:
-            report(self._host.name, total, total)
         return supplies
 
     async def _read(self, offset: int, length: int) -> memoryview:
@@ -209,6 +206,16 @@ def _parse(descriptor: Descriptor, head: memoryview) -> Outline:
     keys = list(value) if isinstance(value, dict) else []
     has_whole_keys = not any(isinstance(node, Stub) for node in bottom_up(keys))
     return Outline(value, len(head), has_whole_keys)
+
+
+def _measure(wants: Sequence[View]) -> tuple[int, int]:
+    """How many bytes they span, and how many of those they keep."""
+    extent = 0
+    size = 0
+    for want in pacing.paced(wants, _SUPPLY_ITEMS):
+        extent += want.end() - want.start
+        size += part_reads.size_of(want)
+    return extent, size
 
 
 def _supplies_in(found: Contents, wants: Sequence[View]) -> list[Supply]:

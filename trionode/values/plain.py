@@ -40,7 +40,9 @@ _STR = 10  # Buffer, of UTF-8.
 _ORDERED = (
     11  # It comes first in a list that stands for an OrderedDict: a dict, then its ``_metadata`` if any.
 )
-_TENSOR = 12  # The body is a ``TensorRecipe``. The first tensor of each storage takes the next buffer.
+_TENSOR = (
+    12  # The body is a recipe of ``plain_tensors``. The first tensor of each storage takes the next buffer.
+)
 
 _STRING_TYPES = {_BYTES: bytes, _BYTEARRAY: bytearray, _STR: str}
 
@@ -424,7 +426,7 @@ class HeadReader(ABC):
             self._storage_numbers.add(self._taken)
             self._take_buffer()
         place = self._places[recipe.buffer]
-        if recipe.buffer not in self._storage_numbers or recipe.view().end() > place.stop - place.start:
+        if recipe.buffer not in self._storage_numbers or recipe.end > place.stop - place.start:
             raise ValueError("a tensor lies outside its storage")
         return place
 

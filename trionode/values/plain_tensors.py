@@ -1,10 +1,14 @@
 """Torch tensors in plain data. A recipe only names a dtype and gives numbers, so loading one runs no code.
 
 Each storage is one buffer, which holds what its tensors use, as in a pickle. Torch is imported only to load one.
+A recipe is the number of that buffer (u32) and the tensor's offset in it (u64), both 0 if it has no items, and
+then its form: msgpack ``[dtype, shape, strides, requires_grad, parameter]``.
 """
 
 import math
+import struct
 import sys
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgpack
@@ -29,19 +33,23 @@ _DTYPES_BY_SIZE = {
 # The dtypes that need no pickle. With their sizes here, a tensor can be listed and located without torch.
 ITEM_BYTES = {name: size for size, names in _DTYPES_BY_SIZE.items() for name in names.split()}
 
+_PLACE = struct.Struct("<IQ")
+_LONGEST_RECIPE = 2048  # This is enough for the most axes.
+
 TENSOR_ITEMS = 32  # Storing a tensor costs this many items of work.
 _MOST_AXES = 64  # This is NumPy's limit, and parts of tensors are gathered by NumPy.
 _TOO_LARGE = 1 << 58  # Below this, no count of items overflows torch's 64 bits when it is turned into bytes.
 
 
 class TensorRecipe(NamedTuple):
-    """It is stored as a msgpack list. The offset and the strides count items."""
+    """The offset and the strides count items."""
 
     dtype: str
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     buffer: int | None  # The number of its storage's buffer. A tensor without items has none.
     offset: int
+    end: int  # Of its last item in that buffer, in bytes.
     requires_grad: bool
     parameter: bool
 
@@ -104,34 +112,46 @@ class TensorWriter:
                 self._buffers[buffer] = self._spans[buffer].kept_bytes()
             place = view._replace(start=0) if buffer is None else self._spans[buffer].place_of(view)
             offset = place.start // place.item_bytes
-            recipe = dtype, place.shape, place.strides, buffer, offset, requires_grad, parameter
-            recipes.append(msgpack.packb(recipe))
+            form = dtype, place.shape, place.strides, requires_grad, parameter
+            recipes.append(_PLACE.pack(buffer or 0, offset) + msgpack.packb(form))
             if len(recipes) % (pacing.SLICE_ITEMS // TENSOR_ITEMS) == 0:
                 pacing.pause()
         return recipes
 
 
 def parse(body: bytes) -> TensorRecipe:
-    """Raises ``ValueError`` or ``TypeError`` unless some tensor has this recipe."""
-    recipe = TensorRecipe(*msgpack.unpackb(body, use_list=False, max_array_len=_MOST_AXES))
-    dtype, shape, strides, buffer, offset, requires_grad, parameter = recipe
+    """Raises ``ValueError``, ``TypeError`` or ``struct.error`` unless some tensor has this recipe."""
+    buffer, offset = _PLACE.unpack_from(body)
+    if len(body) > _LONGEST_RECIPE:
+        raise ValueError("a tensor's recipe is too long")
+    dtype, shape, strides, requires_grad, parameter, extent = _parse_form(body[_PLACE.size :])
+    if not extent:
+        return TensorRecipe(dtype, shape, strides, None, 0, 0, requires_grad, parameter)
+    end = offset * ITEM_BYTES[dtype] + extent
+    return TensorRecipe(dtype, shape, strides, buffer, offset, end, requires_grad, parameter)
+
+
+@lru_cache(maxsize=1024)  # The layers of a model repeat a few forms.
+def _parse_form(form: bytes) -> tuple[str, tuple[int, ...], tuple[int, ...], bool, bool, int]:
+    """Its fields, and then how many bytes lie from the start of the tensor's first item to the end of its last."""
+    dtype, shape, strides, requires_grad, parameter = msgpack.unpackb(form, use_list=False)
     if dtype not in ITEM_BYTES or type(requires_grad) is not bool or type(parameter) is not bool:
         raise ValueError("no tensor has this type")
     if type(shape) is not tuple or type(strides) is not tuple or len(shape) != len(strides):
         raise ValueError("no tensor has this shape")
-    for number in (*shape, *strides, offset, 0 if buffer is None else buffer):
-        if type(number) is not int or not 0 <= number < _TOO_LARGE:
-            raise ValueError("no tensor has this shape")
-    if math.prod(filter(None, shape)) >= _TOO_LARGE or (buffer is None) != (0 in shape):
+    if not all(type(number) is int and 0 <= number < _TOO_LARGE for number in shape + strides):
         raise ValueError("no tensor has this shape")
-    return recipe
+    if len(shape) > _MOST_AXES or math.prod(filter(None, shape)) >= _TOO_LARGE:
+        raise ValueError("the tensor is too large")
+    extent = 0 if 0 in shape else View(0, shape, strides, ITEM_BYTES[dtype]).end()
+    return dtype, shape, strides, requires_grad, parameter, extent
 
 
 def load(recipe: TensorRecipe, storage: Any) -> Any:
     """The tensor must lie within ``storage``, which is None if it has no items."""
     import torch
 
-    dtype, shape, strides, _, offset, requires_grad, parameter = recipe
+    dtype, shape, strides, _, offset, _, requires_grad, parameter = recipe
     if not hasattr(torch, dtype):
         raise ProtocolError(
             f"the object has a tensor of {dtype}, which torch {torch.__version__} lacks: upgrade it"
