@@ -200,3 +200,15 @@ async def test_a_task_changes_only_its_own_state_dict():
             result = await node.submit(lambda state: [state["weight"].add_(1), state][1], argument)
             got = await node.get(result, keys="weight")
             assert torch.equal(got["weight"], state["weight"] + 1) and got._metadata == state._metadata
+
+
+async def test_a_folders_keys_are_those_of_the_whole_folder(there, tmp_path):
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "file").write_bytes(b"abc")
+    (tmp_path / "link").symlink_to("file")
+    (tmp_path / "dangling").symlink_to("nowhere")
+    ref = await there.put_path(tmp_path)
+    keys = [entry.key for entry in await there.contents(ref)]
+    assert await there.get(ref, keys=keys) == await there.get(ref) == {"file": b"abc", "link": b"abc"}
+    with pytest.raises(KeyError, match="this folder has no file 'empty'"):
+        await there.get(ref, keys="empty")
