@@ -11,7 +11,6 @@ from ..errors import ConfigError, PickleRefusedError
 from ..host.interface import reporter
 from ..records import Entry
 from ..store.copy import Contents
-from ..store.memory.segment import isolate_part
 from ..values import pacing
 from ..values.isolation import WritableMapping, isolate
 from ..values.packing import View
@@ -103,18 +102,19 @@ async def source_of(context: SessionContext, ref: Ref[Any]) -> "PartSource":
     """For a task's result, this waits for the task."""
     id = await context.id(ref)
     answer = await context.ask(ask.Resolve(id), ask.Resolved)
-    return PartSource(context, ref, id, answer.descriptor)
+    return PartSource(context, ref, id, answer)
 
 
 class PartSource:
     """One object, which its caller keeps alive, and the ways to its bytes."""
 
-    def __init__(self, context: SessionContext, ref: Ref[Any], id: bytes, descriptor: Descriptor) -> None:
+    def __init__(self, context: SessionContext, ref: Ref[Any], id: bytes, resolved: ask.Resolved) -> None:
         self._context = context
         self._host = context.host
         self._ref = ref
         self._id = id
-        self.descriptor = descriptor
+        self._is_in_reach = resolved.in_memory and self._host.can_map
+        self.descriptor = resolved.descriptor
 
     async def whole(self, copy: bool, progress: ProgressCallback | None) -> Any:
         if self.descriptor.kind == "pickle" and not self._context.allow_pickle:
@@ -158,7 +158,7 @@ class PartSource:
         wants = assembly.wants
         extent, size = await _paced(self._context, _measure, wants)
         with Reporting(progress) as report:
-            if extent >= limits.SMALL_BYTES and await self._is_in_reach(wants[0].start):
+            if extent >= limits.SMALL_BYTES and self._is_in_reach:
                 (found,) = await self._host.get([self._id], False, None)
                 supplies = await _paced(self._context, _supplies_in, found, wants)
             else:
@@ -166,22 +166,6 @@ class PartSource:
             if report is not None:
                 report(self._host.name, size, size)
         return await _paced(self._context, assembly.build, supplies, copy)
-
-    async def _is_in_reach(self, wanted_offset: int) -> bool:
-        """Whether the object is in the host's memory, and this process can map that."""
-        if not hasattr(
-            self._host, "segment"
-        ):  # A node reads straight from its store, if the object is there.
-            probe = await self._read(wanted_offset, 1)
-            return isolate_part(probe) is not probe
-        if self._host.segment is None:
-            return False
-        # A client is not told which copies are on disk, but one that outweighs all that is in memory must be.
-        counters = await self._context.ask(ask.AskStatistics(), ask.Counters)
-        if self.descriptor.size > counters.statistics.memory_used:
-            return False
-        answer = await self._context.ask(ask.Stat(ask.wrap(self._id)), ask.Infos)
-        return self._host.name in answer.infos[0].holders
 
     async def _gather(self, wants: Sequence[View], report: Callable[[int], None] | None) -> list[Supply]:
         reads, supplies = await _paced(self._context, part_reads.plan, wants)

@@ -65,6 +65,10 @@ class RemoteHost(Host):
         self._shortcut_wanted = False  # Set by any thread, which then has the event loop set the event.
         self._shortcut_due = trio.Event()
 
+    @property
+    def can_map(self) -> bool:
+        return self.segment is not None
+
     # Its life.
 
     async def run(self) -> None:
@@ -165,7 +169,7 @@ class RemoteHost(Host):
             raise self._lost() from None
 
     async def read_part(self, id: bytes, descriptor: Descriptor, offset: int, length: int) -> memoryview:
-        if self.segment is not None or length == 0:  # The host's own cache is near enough.
+        if self.can_map or length == 0:  # The host's own cache is near enough.
             return await self.read(id, offset, length)
 
         async def bring(start: int, end: int) -> memoryview:

@@ -47,6 +47,11 @@ class Host(ABC):
         self._sweeping = False  # The sweeper is awake, or about to be, so nobody need wake it.
         self._something_ended = trio.lowlevel.ParkingLot()
 
+    @property
+    @abstractmethod
+    def can_map(self) -> bool:
+        """Whether a ``get`` of what is in the node's memory gives a view of it, and copies nothing."""
+
     @abstractmethod
     async def call(self, message: Message, expect: type[M], progress: OnProgress | None = None) -> M:
         """If this is cancelled, the refs and handles in the answer are given back."""

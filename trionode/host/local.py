@@ -33,6 +33,10 @@ class LocalHost(Host):
         self._calls: dict[trio.CancelScope, None] = {}
         self._call_ended = trio.lowlevel.ParkingLot()
 
+    @property
+    def can_map(self) -> bool:
+        return self._store.arena.segment.views is not None
+
     async def close(self) -> None:
         """Calls from tasks that outlive the node's block end with ``ClosedError``."""
         self.closed = True

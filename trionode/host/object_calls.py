@@ -36,7 +36,9 @@ class ObjectCalls:
 
     async def _on_resolve(self, caller: Caller, message: ask.Resolve) -> ask.Resolved:
         async def describe(records: list[Record]) -> ask.Resolved:
-            return ask.Resolved(records[0].descriptor)
+            descriptor = records[0].descriptor
+            copy = self._resolver.local_copy(descriptor.id)
+            return ask.Resolved(descriptor, in_memory=copy is not None and copy.in_memory)
 
         return await self._resolver.using([message.id], describe, reads=False)
 

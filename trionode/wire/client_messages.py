@@ -87,6 +87,7 @@ class Resolve(Message, tag="resolve"):
 
 class Resolved(Message, tag="resolved"):
     descriptor: Descriptor
+    in_memory: bool = False  # that of the host
 
 
 # Bytes.
