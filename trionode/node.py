@@ -229,6 +229,7 @@ async def _start(parts: Parts, settings: Settings, gate: Gate, listeners: list[L
     if disk_writer.disk.durable:
         await disk_writer.calls.write_or_refuse(disk_writer.disk.remember, parts.cluster.name)
     await parts.recovery.remove_unnamed()
+    await parts.recovery.restore_bases()
     parts.start_loops()
     await parts.executor.pool.start()
     for listener in listeners:
@@ -253,7 +254,8 @@ async def _clean_up(parts: Parts, started: bool) -> None:
     # A start that was cut short may not have read every name, and would take their objects for unnamed.
     if started and parts.store.disk_writer.disk.durable:
         await parts.recovery.remove_unnamed()
-        await parts.store.disk_writer.commit()
+        await parts.store.commit()
+        await parts.base_saver.close()
     await parts.code_folders.close()
     parts.owner.graph.close()
     await parts.registry.close()

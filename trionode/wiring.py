@@ -64,6 +64,7 @@ from .transfer.arrivals import Arrival
 from .transfer.scheduler import Scheduler
 from .transfer.sender import Sender
 from .transfer.traffic import TrafficTable
+from .upkeep.base_saving import BaseSaver
 from .upkeep.drain import Drain
 from .upkeep.recovery import Recovery
 from .upkeep.repair import Repair
@@ -155,7 +156,8 @@ class Parts:
         registry = self.registry
         table = PatchTable(registry)
         work = PatchWork(self.store)
-        self.bases = Bases(self.cluster, registry, table, enabled=enabled)
+        self.patch_work = work
+        self.bases = Bases(self.cluster, registry, self.saver, table, enabled=enabled)
         self.patch_maker = PatchMaker(
             self.cluster, self.background, registry, self.fetcher, self.bases, table, work
         )
@@ -194,7 +196,8 @@ class Parts:
             self.pusher,
             self.saver,
         )
-        self.recovery = Recovery(cluster, registry, self.keeper)
+        self.recovery = Recovery(cluster, registry, self.keeper, self.name_service, self.bases)
+        self.base_saver = BaseSaver(cluster, registry, self.bases, self.patch_work)
 
     def _make_tasks(self, worker_environment: Mapping[str, str], world: World) -> None:
         launcher = world.make_launcher(self.store.arena.segment, worker_environment, self.background)
@@ -282,7 +285,7 @@ class Parts:
             self._run_clock,
             self._run_loopback,
             self._run_tidying,
-            self.store.disk_writer.run,
+            self.store.run_commits,
             self.scheduler.run,
             self.sender.run,
             self.holds.run,
@@ -295,6 +298,9 @@ class Parts:
             self.local_host.run_sweeper,
         ):
             self.background.keep_running(loop)
+        if self.base_saver.is_enabled:
+            self.background.keep_running(self.base_saver.run)
+            self.background.keep_running(self.base_saver.run_noting_peers)
 
     async def accept(self, stream: Stream, identity: Identity) -> None:
         """Serve an authenticated connection until it ends."""
@@ -331,8 +337,10 @@ class Parts:
         self.holds.repeat_holds(peer)
         self.sender.on_linked(peer)
         self.owner.on_linked(peer)
+        self.name_service.tell_recent(peer)
         self.name_sync.start(peer)
         self.repair_due.ring()
+        self.base_saver.on_linked()
 
     def on_unlinked(self, peer: Peer) -> None:
         self.sender.on_unlinked(peer)
@@ -352,7 +360,7 @@ class Parts:
         self.membership.compare_anew()
         self.traffic.forget(peer.name)
         self.holds.prune_soon()
-        self.bases.on_peer_forgotten()
+        self.bases.drop_if_alone()
         self.owner.on_forgotten(peer)
 
     def on_changed(self, peer: Peer) -> None:
@@ -380,11 +388,10 @@ class Parts:
     def describe_readers(self) -> str:
         return self.memory_use.describe_readers()
 
+    async def give_up_patches(self) -> bool:
+        return await self.patch_maker.give_way()
+
     async def give_up_lineage(self, needed_bytes: int, helps: Callable[[Copy], bool]) -> bool:
-        if (
-            await self.patch_maker.give_way()
-        ):  # That costs some bytes on a link, and lineage may cost results.
-            return True
         return await self.owner.lineage_keeper.free_here(needed_bytes, helps)
 
     def has_base(self, arrival: Arrival) -> bool:

@@ -30,6 +30,7 @@ class Disk:
     def __init__(self, *, durable):
         self.durable = durable
         self.node_name = None
+        self.had_peers = False
         self.troubles = []
         self.stuck_until = 0.0
         self.stuck_at = None  # when an operation first met the latest stall
@@ -105,6 +106,9 @@ class Disk:
 
     def remember(self, node_name):
         self.node_name = node_name
+
+    def remember_peers(self, has_peers):
+        self.had_peers = has_peers
 
     def commit(self, changes):
         self._change(FULL, READ_ONLY)

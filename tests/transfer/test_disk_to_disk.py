@@ -15,7 +15,7 @@ from tests.support import MiB
 from tests.support.clusters import random_bytes
 from tests.support.waiting import eventually, wait_empty
 from trionode import limits
-from trionode.store.disk.rows import OBJECT_ROWS
+from trionode.store.disk.rows import OBJECT_ROWS, ObjectRow
 from trionode.store.draft import Draft
 from trionode.testing import open_cluster
 from trionode.wire.frames import checksum
@@ -59,9 +59,9 @@ def records_in(folder):
 
 
 def replace_later_blocks(folder, later):
-    """They are the row's last field. With None it is left out, as it was in the first release."""
+    """With None the row ends before them, as it did in the first release."""
     (record,) = records_in(folder)
-    *fields, _ = msgspec.msgpack.decode(record[8:])
+    fields = msgspec.msgpack.decode(record[8:])[: ObjectRow.__struct_fields__.index("later")]
     body = msgspec.msgpack.encode(fields if later is None else [*fields, later])
     with closing(sqlite3.connect(folder / "index.sqlite")) as index, index:
         index.execute("UPDATE objects SET record = ?", [xxh3_64_digest(body) + body])

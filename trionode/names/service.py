@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import trio
 
+from .. import limits
 from ..concurrency import Alarm, KeyedWaits, for_each
 from ..errors import NameTakenError, ObjectNotFoundError, StoreFullError
 from ..mesh.cluster import Cluster
@@ -121,6 +122,12 @@ class NameService:
                 message.bases[version.descriptor.id] = found.base
         return message
 
+    def tell_recent(self, peer: Peer) -> None:
+        """A push may be waiting for a new link, and the peer finds its base only if it knows that the name moved."""
+        names = self._bases.recent_names(limits.RECENT_NAMES)
+        if names:
+            peer.send(self.describe([self.table.state(name) for name in names]))
+
     # Changes.
 
     def _on_names(self, peer: Peer, message: Names) -> Merged | Awaitable[Merged]:
@@ -144,6 +151,11 @@ class NameService:
             self.apply(Names(list(page), {}), stored=True)
             await trio.lowlevel.checkpoint()
 
+    def current(self, name: str) -> Record | None:
+        """The object that has this name in its own right, and not as the label of a conflict."""
+        version = winner(self.table.state(name))
+        return None if version is None else self.record_of(version)
+
     def absorb(self, message: Names) -> None:
         """Apply states that came from another node."""
         for state in message.states:
@@ -166,6 +178,8 @@ class NameService:
                 record.names += 1
                 record.base = record.base or message.bases.get(version.descriptor.id)
                 copy = self._store.copies.get(version.descriptor.id)
+                if copy is not None:
+                    self._store.end_spare(copy)
                 if copy is not None and copy.kept:
                     self._saver.on_named(copy)
                     if self._registry.name not in holders:
@@ -185,9 +199,7 @@ class NameService:
     def _tell_bases(self, old: NameState, new: NameState) -> None:
         before = winner(old)
         if before is not None:
-            after = winner(new)
-            current = None if after is None else self.record_of(after)
-            self._bases.on_name_changed(new.name, self.record_of(before), current)
+            self._bases.on_name_changed(new.name, self.record_of(before), self.current(new.name))
 
     def _has_lost_a_holder(self, record: Record) -> bool:
         holders = map(self._cluster.peers.get, record.holders)

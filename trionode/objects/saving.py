@@ -67,6 +67,19 @@ class Saver:
         if copy is not None:
             self._disk_writer.record_again(copy)
 
+    def mark_base(self, id: bytes, name: str | None) -> None:
+        """Note the name whose base this copy would be after a restart, if any."""
+        marks = self._disk_writer.marks.base_of
+        if marks.get(id) == name:
+            return
+        if name is None:
+            del marks[id]
+        else:
+            marks[id] = name
+        copy = self._store.copies.get(id)
+        if copy is not None:
+            self._disk_writer.record_again(copy)
+
     def _save_later(self, copy: Copy) -> None:
         if self._disk_writer.disk.durable and not copy.committed:
             self._unsaved[copy.descriptor.id] = None

@@ -3,28 +3,51 @@
 A name that has been replaced has a *line*: the ids of its versions that still matter here, the newest last.
 
 - Of those that nothing else keeps, one stays as the **base**: the newest that has crossed a link, since that
-  is the one that other nodes have. It goes once there is a patch from it, which serves them as well.
+  is the one that other nodes have. It goes once there is a patch from it to a later one, which serves them
+  as well.
 - A patch stays while its target is in a line, or while both its ends exist.
 
 Both are spare copies, so the store may evict them at any time, and tells nobody.
+
+In a data directory, the row of a name's base is marked with that name, and a restart makes a line of the two. The
+mark is set as the name moves, even if a ref still keeps the copy, since no ref outlasts the node.
 """
+
+import itertools
+import math
+
+import trio
 
 from .. import limits
 from ..mesh.cluster import Cluster
 from ..objects.registry import Record, Registry
+from ..objects.saving import Saver
 from .table import Patch, PatchTable
 
 
 class Bases:
-    def __init__(self, cluster: Cluster, registry: Registry, table: PatchTable, *, enabled: bool) -> None:
+    def __init__(
+        self, cluster: Cluster, registry: Registry, saver: Saver, table: PatchTable, *, enabled: bool
+    ) -> None:
         self.enabled = enabled
         self._cluster = cluster
         self._registry = registry
         self._records = registry.records
         self._store = registry.store
+        self._saver = saver
         self._table = table
-        self._lines: dict[str, list[bytes]] = {}  # By name.
-        self._names: dict[bytes, list[str]] = {}  # For each id in a line, the names of those that have it.
+        self._lines: dict[str, list[bytes]] = {}  # By name. The one that changed last is last.
+        self._names: dict[
+            bytes, dict[str, None]
+        ] = {}  # For each id in a line, the names of those that have it.
+        # A node that has restarted knows none of its peers until they are linked again.
+        self._expects_peers_until = -math.inf
+        if self._store.disk_writer.disk.had_peers:
+            self._expects_peers_until = trio.current_time() + cluster.timing.gone_s
+
+    @property
+    def has_peers(self) -> bool:
+        return bool(self._cluster.peers) or trio.current_time() < self._expects_peers_until
 
     def candidates(self, target: Record) -> list[Record]:
         """The copies here that ``target`` may resemble, the likeliest first."""
@@ -55,7 +78,7 @@ class Bases:
 
     def on_name_changed(self, name: str, old: Record, new: Record | None) -> None:
         """Called while ``old`` still has the name. ``new`` is None for a delete."""
-        if new is None or not (self.enabled and self._cluster.peers and is_patchable(new)):
+        if new is None or not self._needs_line(new):
             if name in self._lines:
                 self._set_line(name, [])
         elif new is not old:
@@ -67,8 +90,25 @@ class Bases:
         earlier = [id for id in line if id != new.descriptor.id]
         self._set_line(name, self._shorten([*earlier, new.descriptor.id], new.descriptor.size))
 
-    def on_peer_forgotten(self) -> None:
-        if not self._cluster.peers:
+    def restore(self, name: str, base: Record, current: Record | None) -> None:
+        """An earlier run marked ``base``. It goes, unless it is still one or something else keeps it."""
+        if current is not None and current is not base and self._needs_line(current):
+            current.base = base.descriptor.id
+            copy = self._store.copies.get(current.descriptor.id)
+            if copy is not None and current.descriptor.owner == self._cluster.name:
+                copy.has_travelled = False  # Had it gone as a patch, the base would not be here.
+            self.extend_line(name, base, current)
+        self._update_marks([base.descriptor.id])
+        self._registry.collect(base)
+
+    def recent_names(self, count: int) -> list[str]:
+        return list(itertools.islice(reversed(self._lines), count))
+
+    def _needs_line(self, current: Record) -> bool:
+        return self.enabled and self.has_peers and is_patchable(current)
+
+    def drop_if_alone(self) -> None:
+        if not self.has_peers:
             for name in list(self._lines):
                 self._set_line(name, [])
 
@@ -89,14 +129,16 @@ class Bases:
         if line:
             self._lines[name] = line
         for id in line:
-            if id not in before:
-                self._names.setdefault(id, []).append(name)
-                self._watch(id)
+            self._names.setdefault(id, {})[name] = None
+            self._watch(
+                id
+            )  # Also one that was there before: if the name has moved back, its record may be new.
         removed = [id for id in before if id not in line]
         for id in removed:
-            self._names[id].remove(name)
+            del self._names[id][name]
             if not self._names[id]:
                 del self._names[id]
+        self._update_marks([*removed, *line])
         for id in removed:
             self._drop_unwanted(self._table.leading_to(id))
             self._reconsider(id)
@@ -131,13 +173,17 @@ class Bases:
     def _on_unused(self, record: Record) -> bool:
         """Whether it stays, as a base."""
         id = record.descriptor.id
-        names = [name for name in self._names.get(id, ()) if self._is_base_of(name, id)]
-        if names:
+        lines = {name: self._lines[name] for name in self._names.get(id, ())}
+        for line in lines.values():
+            self._update_marks(line)
+        if any(self._is_base_of(name, id) for name in lines):
+            was_spare = id in self._store.spares
             self._store.make_spare(id)
-            for name in names:
-                line = self._lines.get(name, [id])
-                for older in line[: line.index(id)]:
-                    self._reconsider(older)
+            # Only the first time: two lines may have two objects in opposite orders.
+            if not was_spare:
+                for line in lines.values():
+                    for older in line[: line.index(id)]:
+                        self._reconsider(older)
             return True
         record.on_unused = None  # What follows may collect it again.
         self._drop_unwanted([*self._table.leading_to(id), *self._table.leading_from(id)], ending=id)
@@ -147,14 +193,35 @@ class Bases:
         return False
 
     def _is_base_of(self, name: str, id: bytes) -> bool:
+        return self._can_be_base(name, id) and not any(
+            later in self._store.spares for later in self._after(name, id)
+        )
+
+    def _can_be_base(self, name: str, id: bytes) -> bool:
         copy = self._store.copies.get(id)
         # Buffers that were lent to a put go back to the caller with the last ref.
         if copy is None or copy.small or not copy.has_travelled or copy.borrowed is not None:
             return False
-        if any(patch.is_complete for patch in self._table.leading_from(id)):
-            return False
+        later = self._after(name, id)
+        return not any(
+            patch.is_complete and patch.step.target in later for patch in self._table.leading_from(id)
+        )
+
+    def _after(self, name: str, id: bytes) -> list[bytes]:
         line = self._lines[name]
-        return not any(newer in self._store.spares for newer in line[line.index(id) + 1 :])
+        return line[line.index(id) + 1 :]
+
+    # What outlasts a restart.
+
+    def _update_marks(self, ids: list[bytes]) -> None:
+        if self._store.disk_writer.disk.durable:
+            for id in ids:
+                names = (name for name in self._names.get(id, ()) if self._newest_possible_base(name) == id)
+                self._saver.mark_base(id, next(names, None))
+
+    def _newest_possible_base(self, name: str) -> bytes | None:
+        earlier = self._lines[name][:-1]
+        return next((id for id in reversed(earlier) if self._can_be_base(name, id)), None)
 
 
 def is_patchable(record: Record) -> bool:

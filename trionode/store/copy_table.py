@@ -1,5 +1,6 @@
 """Which copies a node has, and how much memory they take. Nothing here waits."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 
 import trio
@@ -33,6 +34,8 @@ class CopyTable:
         # The transfers that a restart cut short, each with how many of its bytes are in its file.
         self.unfinished: dict[bytes, tuple[Copy, list[int]]] = {}
         self.spares: dict[bytes, None] = {}  # The copies that are here only in case a patch can use them.
+        # The large copies that came as cached ones, and still are. The least recently used is first.
+        self.large_cached: OrderedDict[bytes, Copy] = OrderedDict()
         self.eviction = Eviction(is_needed)
         self.spills = 0  # How many copies have left memory for the disk.
         self.evictions = 0  # How many cached copies were dropped for their room.
@@ -68,6 +71,8 @@ class CopyTable:
             self.eviction.add(copy)
         if copy.on_disk:
             self.eviction.add_on_disk(copy)
+        if not copy.kept and not copy.small:
+            self.large_cached[copy.descriptor.id] = copy
 
     def insert_small(self, objects: SmallObjects, kept: bool) -> None:
         """Put objects in memory, even past the budget. Other layers call ``Store.add_small``."""
@@ -94,6 +99,8 @@ class CopyTable:
     def touch(self, copy: Copy) -> None:
         """Note a use, which puts the copy last in line for eviction."""
         self.eviction.touch(copy)
+        if not copy.kept and copy.descriptor.id in self.large_cached:
+            self.large_cached.move_to_end(copy.descriptor.id)
 
     def keep(self, copy: Copy) -> None:
         """Turn a cached copy into a kept one."""
@@ -101,19 +108,30 @@ class CopyTable:
             return
         copy.kept = True
         self.spares.pop(copy.descriptor.id, None)
+        self.large_cached.pop(copy.descriptor.id, None)
         self.eviction.update(copy)
         self.eviction.discard_on_disk(copy)
-        if copy.committed or copy.in_disk_budget:  # Its row, written or queued, says that it is cached.
+        # Its row, written or queued, says that it is cached.
+        if copy.committed or copy.in_disk_budget or self.disk_writer.is_pending(copy):
             self.disk_writer.record(copy)
             self.disk_writer.nudge()
 
     def make_spare(self, id: bytes) -> None:
         """Turn a copy, if there is one, into a cached copy that is the first to be evicted."""
         copy = self.copies.get(id)
-        if copy is not None:
-            self.spares[id] = None
+        if copy is None:
+            return
+        self.spares[id] = None
+        if copy.kept:
             copy.kept = False
-            self.eviction.put_first(copy)
+            self.disk_writer.record_again(copy)
+        self.eviction.put_first(copy)
+
+    def end_spare(self, copy: Copy) -> None:
+        """If it is a spare, it is wanted again, and becomes an ordinary cached copy."""
+        if copy.descriptor.id in self.spares:
+            del self.spares[copy.descriptor.id]
+            self.touch(copy)
 
     # Copies that go.
 
@@ -126,6 +144,29 @@ class CopyTable:
         copy.readers = None
         self.eviction.discard(copy)
 
+    def evict_from_memory(self, copy: Copy) -> None:
+        """A large cached copy that has a file stays there."""
+        if copy.file is not None:
+            self.unload(copy)
+            self.spills += 1
+        else:
+            self._evict(copy)
+
+    def evict_from_disk(self, needed_bytes: int) -> bool:
+        """Give up some cached copies' room on disk. One that is in the arena stays there. False if there are none."""
+        victims = self.eviction.from_disk(needed_bytes)
+        for copy in victims:
+            if copy.extent is not None:
+                self.eviction.discard_on_disk(copy)
+                self.disk_writer.erase(copy)
+            else:
+                self._evict(copy)
+        return bool(victims)
+
+    def _evict(self, copy: Copy) -> None:
+        self.remove(copy.descriptor.id)
+        self.evictions += 1
+
     def remove(self, id: bytes) -> None:
         """Take a copy out of memory and off the disk, if there is one. Its readers' leases stay valid."""
         if self.blocks.used_bytes:
@@ -134,6 +175,7 @@ class CopyTable:
         if copy is None:
             return
         self.spares.pop(id, None)
+        self.large_cached.pop(id, None)
         self.unload(copy)
         copy.borrowed = None
         self.eviction.discard_on_disk(copy)

@@ -185,4 +185,7 @@ class Eviction:
         return victims
 
     def _evictable_on_disk(self) -> Iterator[Copy]:
-        return (copy for copy in self._cached_on_disk.values() if self.is_evictable(copy) and not copy.leased)
+        for copy in self._cached_on_disk.values():
+            # One that is in the arena too loses only its file, which its users there do not need.
+            if copy.extent is not None or self.is_evictable(copy):
+                yield copy

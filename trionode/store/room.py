@@ -1,7 +1,7 @@
 """Makes room in a full store. ``eviction.py`` chooses the copies, and this moves or drops them.
 
 For memory, it evicts cached copies and spills kept ones to disk. For the disk, it evicts cached copies, and
-then gives up unfinished transfers. The last resort for either is to give up lineage.
+then gives up unfinished transfers. The last resorts for either are to give up patches, and then lineage.
 """
 
 import functools
@@ -33,6 +33,9 @@ class StoreUsers(Protocol):
 
     def describe_readers(self) -> str:
         """Who has views of the memory, for the error of a full store."""
+
+    async def give_up_patches(self) -> bool:
+        """End all work that is only for the sake of patches, so that its room is free. False if there was none."""
 
     async def give_up_lineage(self, needed_bytes: int, helps: Callable[[Copy], bool]) -> bool:
         """Free about so many bytes in copies that only lineage keeps and ``helps`` accepts. False if none."""
@@ -132,7 +135,9 @@ class RoomMaker:
             )
             if not victims:
                 return attempt()  # A reader in another thread may have let go meanwhile.
-            self._evict([copy for copy in victims if self._eviction.is_evictable(copy)])
+            for copy in victims:
+                if self._eviction.is_evictable(copy):
+                    table.evict_from_memory(copy)
             try:
                 await self.save([copy for copy in victims if table.has(copy) and not copy.on_disk])
                 if any(copy.in_disk_budget and not copy.committed for copy in victims):
@@ -142,11 +147,6 @@ class RoomMaker:
             self._unload_saved(victims)
             table.arena.collect(trio.current_time())
         return result
-
-    def _evict(self, copies: Iterable[Copy]) -> None:
-        for copy in copies:
-            self._table.remove(copy.descriptor.id)
-            self._table.evictions += 1
 
     def _unload_saved(self, copies: Iterable[Copy]) -> None:
         for copy in copies:
@@ -182,6 +182,22 @@ class RoomMaker:
                 await self.require_disk(copy.descriptor.size)
                 await self._file_writer.write_copy(copy)
                 self._eviction.update(copy)
+                if copy.file is not None:  # It may have become a base meanwhile.
+                    self._eviction.add_on_disk(copy)
+
+    async def save_cached(self, copy: Copy) -> None:
+        """Queue a row for a large cached copy, if the disk has room for it as things are."""
+        async with self._saving.take(copy):
+            if copy.kept or not self._table.has(copy):
+                return
+            if copy.file is not None:
+                await self._file_writer.sync_copy(copy)
+            elif self._space.fits(copy.descriptor.size):
+                await self._file_writer.write_cached(copy)
+            if copy.file is not None:
+                self._eviction.add_on_disk(copy)
+                self._disk_writer.record(copy)
+                self._disk_writer.nudge()
 
     # On disk.
 
@@ -198,14 +214,12 @@ class RoomMaker:
             await self._disk_writer.free_dead_files()
             if space.fits(size):
                 break
-            victims = self._eviction.from_disk(size - space.free_bytes)
-            if victims:
-                self._evict(victims)
-            elif self._table.unfinished:
-                _, (copy, _) = self._table.unfinished.popitem()
-                self._disk_writer.erase(copy)
-            else:
+            if self._table.evict_from_disk(size - space.free_bytes):
+                continue
+            if not self._table.unfinished:
                 break
+            _, (copy, _) = self._table.unfinished.popitem()
+            self._disk_writer.erase(copy)
         return space.fits(size)
 
     # When there is no room.
@@ -222,6 +236,10 @@ class RoomMaker:
         could_fit_in_memory = size <= self._table.budget_bytes and not disk_only
         if not could_fit_on_disk and not could_fit_in_memory:
             return False
+        if (
+            await self._users.give_up_patches()
+        ):  # That costs some bytes on a link, and lineage may cost results.
+            return True
         # It asks for a part at a time, since most of the room may be there already.
         return await self._users.give_up_lineage(1 + size // 8, helps)
 

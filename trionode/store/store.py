@@ -49,7 +49,8 @@ class Store(CopyTable):
         super().__init__(budget_bytes, disk_writer, users.is_needed, shared=shared)
         self.run_thread = run_thread
         self.staging = Staging(shared=shared)
-        self._file_writer = FileWriter(disk_writer, run_thread)
+        self._users = users
+        self._file_writer = FileWriter(disk_writer, run_thread, self._make_space)
         self._room = RoomMaker(self, self._file_writer, users)
         window = trio.Semaphore(limits.DISK_WINDOW_BLOCKS)
         self._draft_tools = DraftTools(disk_writer, self._file_writer, self.staging, run_thread, window)
@@ -63,6 +64,17 @@ class Store(CopyTable):
             else:
                 self.unfinished[copy.descriptor.id] = copy, safe
         return earlier.names
+
+    async def run_commits(self) -> None:
+        await self.disk_writer.run(self._make_space)
+
+    async def commit(self) -> None:
+        """Write all that is queued, once ``run_commits`` has ended."""
+        await self.disk_writer.commit(self._make_space)
+
+    async def _make_space(self) -> bool:
+        """The file system is full, whatever the budget says. One copy goes at a time, since one may be enough."""
+        return self.evict_from_disk(1) or await self._users.give_up_patches()
 
     async def tidy(self, idle_s: float) -> None:
         """Give back memory that has been idle this long, and the files of dead objects."""
@@ -128,7 +140,13 @@ class Store(CopyTable):
             if memory is not None or await self._room.clear_disk(size):
                 return memory
             if not await self._room.give_up_lineage(size):
-                raise self._room.refusal(size)
+                break
+        memory = await self._room.allocate(
+            size
+        )  # Work on a patch may have let go while the disk was cleared.
+        if memory is None:
+            raise self._room.refusal(size)
+        return memory
 
     async def _add_file(self, copy: Copy) -> None:
         await self._room.require_disk(copy.descriptor.size)
@@ -171,6 +189,10 @@ class Store(CopyTable):
         """Write large copies to their files, and queue small ones. Unlike ``persist``, it syncs nothing."""
         await self._room.save(copies)
 
+    async def save_cached(self, copy: Copy) -> None:
+        """Let a large cached copy outlast a restart, unless something would have to go for it. It stays cached."""
+        await self._room.save_cached(copy)
+
     async def persist(self, copies: Sequence[Copy]) -> None:
         """Make copies part of the disk writer's next commit, so that they survive a crash once it is flushed."""
         large = [copy for copy in copies if not copy.small and not copy.committed]
@@ -181,7 +203,7 @@ class Store(CopyTable):
         # the flush would never know. So the rows are all queued last.
         await self._room.save([copy for copy in copies if copy.small])
         for copy in large:
-            if not self.has(copy):
+            if not self.has(copy) or (copy.file is None and not copy.kept):
                 continue
             if copy.file is None:  # Another task's sync of it failed.
                 raise StoreFullError("the store could not sync an object to its disk: check the disk")

@@ -3,7 +3,7 @@
 import contextvars
 import errno
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 import trio
@@ -18,6 +18,9 @@ log = logging.getLogger("trionode")
 T = TypeVar("T")
 
 NO_SPACE = errno.ENOSPC, errno.EDQUOT
+
+# Gives up something that need not be on a file system which is full. False if there is nothing left.
+MakeSpace = Callable[[], Awaitable[bool]]
 
 # An operation is stuck once this many checks have found it running. Counting checks, and not reading the
 # clock, means that a node that was paused does not blame its disk.

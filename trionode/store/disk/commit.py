@@ -35,6 +35,7 @@ class Commit:
         # These are messages, and not exceptions, because each waiter raises an error of its own.
         self.failure: str | None = None  # Why not all of it was written.
         self.names_failure: str | None = None  # Why not even its names and deletes were.
+        self.lacked_space = False  # Whether the latest failure was that of a full file system.
 
     def snapshots(self, marks: Marks) -> dict[bytes, Snapshot | None]:
         return {id: None if row is None else _snapshot(row, marks) for id, row in self.rows.items()}
@@ -69,6 +70,7 @@ def _snapshot(queued: QueuedRow, marks: Marks) -> Snapshot:
         stand_in=id in marks.stand_ins,
         awaiting_name=id in marks.awaiting_name,
         later=later,
+        base_of=marks.base_of.get(id),
     )
     return Snapshot(row, None if copy.committed else copy.data)
 

@@ -22,6 +22,7 @@ class DataDirectory:
 
     def __init__(self, data_dir: Path) -> None:
         self.node_name: str | None = None
+        self.had_peers = False
         self.path = data_dir.expanduser().absolute()
         self._lock = FolderLock(self.path)
         try:
@@ -49,21 +50,26 @@ class DataDirectory:
             path.chmod(0o700)
         marker = _read_marker(path)
         if marker is None:
-            self._write_marker(None)
+            self._write_marker(None, has_peers=False)
             sync_directory(path.parent)
         else:
             name = marker.get("node")
             self.node_name = name if isinstance(name, str) else None
+            self.had_peers = marker.get("peers") is True
         (path / "objects").mkdir(mode=0o700, exist_ok=True)
 
     def remember(self, node_name: str) -> None:
         if node_name != self.node_name:
-            self._write_marker(node_name)
+            self._write_marker(node_name, has_peers=self.had_peers)
+            self.node_name = node_name
 
-    def _write_marker(self, node_name: str | None) -> None:
+    def remember_peers(self, has_peers: bool) -> None:
+        self._write_marker(self.node_name, has_peers=has_peers)
+
+    def _write_marker(self, node_name: str | None, *, has_peers: bool) -> None:
         new_marker = self.path / (_MARKER + ".new")
         with open(os.open(new_marker, os.O_CREAT | os.O_WRONLY | os.O_TRUNC, 0o600), "w") as file:
-            json.dump({"format": FORMAT_VERSION, "node": node_name}, file)
+            json.dump({"format": FORMAT_VERSION, "node": node_name, "peers": has_peers}, file)
             file.flush()
             os.fsync(file.fileno())
         new_marker.replace(self.path / _MARKER)

@@ -8,7 +8,7 @@ from ...values import Payload
 from ..copy import Copy, FileLease, RunThread
 from ..memory.mapping import scratch
 from ..memory.staging import BufferLease
-from .calls import NO_SPACE, cannot_write
+from .calls import NO_SPACE, MakeSpace, cannot_write
 from .writer import DiskWriter
 
 _SLICE_BLOCKS = 32  # This many are written in one trip to a thread.
@@ -18,23 +18,27 @@ _GATHERED_BLOCKS = 4  # Fewer are, when they must first be copied together.
 class FileWriter:
     """It has no state, and runs in its caller's task. Each method raises ``StoreFullError`` if the disk fails."""
 
-    def __init__(self, disk_writer: DiskWriter, run_thread: RunThread) -> None:
+    def __init__(self, disk_writer: DiskWriter, run_thread: RunThread, make_space: MakeSpace) -> None:
         self._disk_writer = disk_writer
         self._disk = disk_writer.disk
         self._calls = disk_writer.calls
         self._run_thread = run_thread
+        self._make_space = make_space
 
     async def write(
         self, file: FileLease, offset: int, blocks: Sequence[memoryview], lease: BufferLease | None = None
     ) -> None:
         """If the caller will close a lease that ``blocks`` are views of, it must pass that ``lease``."""
-        try:
-            await self._calls.write(self._disk.write, file.number, offset, blocks, lease=lease)
-            return
-        except OSError as error:
-            if error.errno not in NO_SPACE:
-                raise cannot_write(error) from None
-        await self._disk_writer.free_dead_files()
+        may_make_space = True
+        while may_make_space:
+            try:
+                await self._calls.write(self._disk.write, file.number, offset, blocks, lease=lease)
+                return
+            except OSError as error:
+                if error.errno not in NO_SPACE:
+                    raise cannot_write(error) from None
+            may_make_space = await self._make_space()
+            await self._disk_writer.free_dead_files()
         await self._calls.write_or_refuse(self._disk.write, file.number, offset, blocks, lease=lease)
 
     async def sync(self, file: FileLease) -> None:
@@ -57,6 +61,26 @@ class FileWriter:
                 else:
                     return
             if _can_be_written(copy):
+                copy.file = file.room
+
+    async def write_cached(self, copy: Copy) -> None:
+        """Like ``write_copy``, for a copy in memory that nothing must make space for. The file is synced."""
+        size = copy.descriptor.size
+        step = _SLICE_BLOCKS * limits.BLOCK_BYTES
+        with FileLease(self._disk_writer.space.new_file(size)) as file:
+            for start in range(0, size, step):
+                if copy.extent is None:
+                    return
+                with copy.extent.lease() as memory:
+                    await self._calls.write_or_refuse(
+                        self._disk.write,
+                        file.number,
+                        start,
+                        [memory.view()[start : start + step]],
+                        lease=memory,
+                    )
+            await self.sync(file)
+            if copy.extent is not None:
                 copy.file = file.room
 
     async def sync_copy(self, copy: Copy) -> None:

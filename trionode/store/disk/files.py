@@ -70,10 +70,13 @@ class Disk(Protocol):
     """Whether it is a data directory, which outlasts the node."""
     node_name: str | None
     """The name that the node had last time."""
+    had_peers: bool
+    """Whether it then knew of other nodes."""
 
     def free_bytes(self) -> int: ...
     def load(self) -> Inventory: ...
     def remember(self, node_name: str) -> None: ...
+    def remember_peers(self, has_peers: bool) -> None: ...
     def commit(self, changes: Changes) -> None: ...
     def read_small(self, ids: Sequence[bytes]) -> list[bytes | None]: ...
     def write(self, file: int, offset: int, blocks: Sequence[bytes | memoryview]) -> None: ...
@@ -94,6 +97,7 @@ class FolderDisk:
         self._folder = SpillFolder() if data_dir is None else DataDirectory(data_dir)
         temporary.remove_leftovers(Path(tempfile.gettempdir()), temporary.CODE)
         self.node_name = self._folder.node_name
+        self.had_peers = isinstance(self._folder, DataDirectory) and self._folder.had_peers
         self._lock = threading.Lock()  # It guards the connection.
         self._connection: sqlite3.Connection | None = None
         self._has_reserve = False
@@ -103,6 +107,10 @@ class FolderDisk:
 
     def remember(self, node_name: str) -> None:
         self._folder.remember(node_name)
+
+    def remember_peers(self, has_peers: bool) -> None:
+        assert isinstance(self._folder, DataDirectory)
+        self._folder.remember_peers(has_peers)
 
     @contextlib.contextmanager
     def _index(self) -> Iterator[sqlite3.Connection]:

@@ -113,4 +113,6 @@ def _copy_of(row: ObjectRow, writer: DiskWriter) -> Copy:
         writer.marks.stand_ins[descriptor.id] = None
     if row.awaiting_name:
         writer.marks.awaiting_name[descriptor.id] = None
+    if row.base_of is not None and copy.committed:
+        writer.marks.base_of[descriptor.id] = row.base_of
     return copy

@@ -1,4 +1,4 @@
-"""What the layers above note about a kept copy, and need to know again after a restart."""
+"""What the layers above note about a copy, and need to know again after a restart."""
 
 
 class Marks:
@@ -12,7 +12,10 @@ class Marks:
         self.stand_ins: dict[bytes, None] = {}
         # These were saved for a name that has not arrived yet, so a restart must not drop them as unnamed.
         self.awaiting_name: dict[bytes, None] = {}
+        # Each of these is the earlier version of this name that patches may start from.
+        self.base_of: dict[bytes, str] = {}
 
     def remove(self, id: bytes) -> None:
+        """Nothing keeps the copy any more. It may still be a base."""
         self.stand_ins.pop(id, None)
         self.awaiting_name.pop(id, None)

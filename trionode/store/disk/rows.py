@@ -53,6 +53,7 @@ class ObjectRow(_Row, frozen=True):
     awaiting_name: bool = False
     # The blocks beyond ``done`` that a transfer has made safe: for each, its index and its checksum.
     later: tuple[tuple[Count, int], ...] = ()
+    base_of: Name | None = None  # Another mark.
 
 
 class VersionRow(_Row, frozen=True):

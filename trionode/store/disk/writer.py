@@ -18,7 +18,7 @@ import trio
 from ...errors import StoreFullError
 from ...wire.objects import NameState
 from ..copy import Copy, DeadFile
-from .calls import DiskCalls, DiskStuckError
+from .calls import NO_SPACE, DiskCalls, DiskStuckError, MakeSpace, cannot_write
 from .commit import Commit, QueuedRow, Snapshot, write_transaction
 from .files import Disk
 from .marks import Marks
@@ -144,14 +144,14 @@ class DiskWriter:
 
     # Committing them.
 
-    async def run(self) -> None:
+    async def run(self, make_space: MakeSpace) -> None:
         while True:
             while not self._commit_wanted:
                 await self._idle.park()
             self._commit_wanted = False
-            await self.commit()
+            await self.commit(make_space)
 
-    async def commit(self) -> None:
+    async def commit(self, make_space: MakeSpace) -> None:
         """Write all that is queued. Only ``run`` calls this, and the node's shutdown once that has ended."""
         # A file dies after its row's delete is queued, so that delete is in this commit or an earlier one.
         dead = self.space.take_dead_files()
@@ -159,46 +159,59 @@ class DiskWriter:
         self._current = commit
         self._next = Commit()
         with trio.CancelScope(shield=True):
-            await self._write(commit, dead)
+            dead = await self._write(commit, dead)
+            while commit.failure is not None and commit.lacked_space and await make_space():
+                # This takes in the deletes that were just queued, and so all that was queued before them.
+                # The next commit writes it all again, which is harmless.
+                commit.rows |= self._next.rows
+                commit.names |= self._next.names
+                dead = await self._write(commit, dead + self.space.take_dead_files())
+        if commit.names_failure is not None:
+            self.space.delete_later(dead)
+            self._next.rows = commit.deletes() | self._next.rows
+            self._next.names = commit.names | self._next.names
         self._update_copies(commit)
         self._log_change(commit)
         commit.rows.clear()
         self._current = None
         commit.ended.set()
 
-    async def _write(self, commit: Commit, dead: list[DeadFile]) -> None:
+    async def _write(self, commit: Commit, dead: list[DeadFile]) -> list[DeadFile]:
+        """Returns the dead files that must stay for now."""
         rows = commit.snapshots(self.marks)
         deletes = commit.deletes()
         dead_with_rows = [file for file in dead if file.number in self._files_in_rows]
         dead_without_rows = [file for file in dead if file.number not in self._files_in_rows]
 
         await self._delete_files(dead_without_rows)
-        commit.failure = await self._try_transaction(rows, commit.names)
+        commit.failure = await self._try_transaction(commit, rows, commit.names)
         commit.names_failure = commit.failure
         if commit.failure is not None and any(row is not None for row in rows.values()):
             # The disk may be too full for the new rows, and still take the names and the deletes.
-            commit.names_failure = await self._try_transaction(deletes, commit.names)
+            commit.names_failure = await self._try_transaction(commit, deletes, commit.names)
 
         if commit.names_failure is not None:
             # The disk still has the old names and rows, so it must keep their files.
-            self.space.delete_later(dead_with_rows)
-            self._next.rows = deletes | self._next.rows
-            self._next.names = commit.names | self._next.names
-            return
+            return dead_with_rows
 
         await self._delete_files(dead_with_rows)
         if commit.failure is not None and dead_with_rows:
             # Deleting those files may have made room for the new rows.
-            commit.failure = await self._try_transaction(rows, {})
+            commit.failure = await self._try_transaction(commit, rows, {})
+        return []
 
     async def _try_transaction(
-        self, rows: Mapping[bytes, Snapshot | None], names: Mapping[str, NameState]
+        self, commit: Commit, rows: Mapping[bytes, Snapshot | None], names: Mapping[str, NameState]
     ) -> str | None:
         """Returns why it failed, or None."""
         if rows or names:
             try:
-                await self.calls.write_or_refuse(write_transaction, self.disk, rows, names)
-            except StoreFullError as error:
+                await self.calls.write(write_transaction, self.disk, rows, names)
+            except OSError as error:
+                commit.lacked_space = error.errno in NO_SPACE
+                return str(cannot_write(error))
+            except DiskStuckError as error:
+                commit.lacked_space = False
                 return str(error)
         return None
 
