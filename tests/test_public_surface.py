@@ -23,7 +23,7 @@ RECORDS = {
 METHODS = {
     "put": "value, *, name=None, replace=False, copies=1, copy=True, base=None, progress=None",
     "put_many": "values, *, progress=None",
-    "put_path": "path, *, name=None, replace=False, copies=1, base=None, progress=None",
+    "put_path": "path, *, name=None, replace=False, copies=1, base=None, exclude=(), links='follow', progress=None",
     "get": "obj, *, keys=None, rows=None, wait=False, copy=False, progress=None",
     "contents": "obj",
     "get_many": "objs, *, copy=False, progress=None",

@@ -15,7 +15,7 @@ from .. import limits, values
 from ..errors import ObjectNotFoundError
 from ..net.link import OnProgress
 from ..store.memory.mapping import scratch
-from ..values import Encoded, Payload
+from ..values import Encoded, Links, Payload
 from ..wire import client_messages as ask
 from ..wire.client_messages import Refs
 from ..wire.messages import Ok
@@ -113,9 +113,9 @@ async def store_and_publish(
 
 
 async def store_path(
-    context: SessionContext, path: PathLike, options: PutOptions
+    context: SessionContext, path: PathLike, exclude: Iterable[str], links: Links, options: PutOptions
 ) -> tuple[Ref[Any], Receipts]:
-    payload = await context.run_thread(values.open_path, path)
+    payload = await context.run_thread(values.open_path, path, exclude, links)
     try:
         return await store_and_publish(context, payload, options)
     finally:

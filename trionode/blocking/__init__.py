@@ -20,6 +20,7 @@ from ..api.session import T
 from ..records import Entry, ObjectInfo, PeerInfo, Statistics
 from ..settings import Addresses
 from ..tasks.code.entries import Code
+from ..values import Links
 from .base import NEEDS_LOOP, ClientBase, NodeBase, SessionBase
 
 __all__ = ["Client", "Node", "Session", "connect", "open_node"]
@@ -125,12 +126,15 @@ class Session(SessionBase):
         replace: bool = False,
         copies: Copies = 1,
         base: Obj | None = None,
+        exclude: Iterable[str] = (),
+        links: Links = "follow",
         progress: ProgressCallback | None = None,
         timeout: float | None = None,
     ) -> Ref[Any]:
         """Store a file or a folder, streamed.
 
-        Links to files are followed. The executable bit and empty folders are kept.
+        Permissions and empty folders are kept. One file under several names is stored once. A file that only
+        grows meanwhile is stored at the size first seen.
 
         Args:
             path: The file or folder, on the caller's machine.
@@ -140,6 +144,9 @@ class Session(SessionBase):
             base: The ref or the name of an earlier object that this one resembles. A node that has that one then
                 receives only what differs, as it does when a name is replaced. This node, or the client's host,
                 needs a copy of it, and a name or a ref must keep it until this object has arrived.
+            exclude: Globs for what to leave out of a folder, as in a ``.gitignore`` at its top.
+            links: ``"follow"`` stores a link to a file as that file, and any other as a link. ``"keep"`` stores
+                every link inside the folder as a link.
             progress: Called with a ``Progress`` as bytes move. If it raises, so does this call.
             timeout: How many seconds this may take. None is no limit.
 
@@ -152,14 +159,23 @@ class Session(SessionBase):
             ObjectNotFoundError: No object has the name ``base``, or that ref was released.
             StoreFullError: Neither the memory nor the disk budget has room.
             PeerUnreachableError: There are fewer live nodes than ``copies``.
-            ConfigError: The path is a device, a pipe or a socket, or the name or ``copies`` cannot be used.
+            ConfigError: A file is a device, a pipe or a socket, or is rewritten while it is read; or an
+                argument cannot be used.
             LimitError: The object or the name is too large, or the folder has too many entries.
             ClosedError: The node is draining.
             TimeoutError: ``timeout`` ran out.
         """
+        exclude = self._drawn(exclude)
         return self._run(
             lambda session: session.put_path(
-                path, name=name, replace=replace, copies=copies, base=base, progress=progress
+                path,
+                name=name,
+                replace=replace,
+                copies=copies,
+                base=base,
+                exclude=exclude,
+                links=links,
+                progress=progress,
             ),
             timeout,
         )
@@ -311,7 +327,8 @@ class Session(SessionBase):
     ) -> None:
         """Write bytes, a file or a folder to exactly ``path``, all or nothing.
 
-        It is on disk when this returns, and a power cut leaves the old contents or the new.
+        It is on disk when this returns, and a power cut leaves the old contents or the new. Files that are
+        right already are left alone. A mount point gets its entries one by one, so a crash may leave only some.
 
         Args:
             obj: A ref or a name.
@@ -323,7 +340,7 @@ class Session(SessionBase):
         Raises:
             FileExistsError: The path exists, and ``replace`` is false.
             OSError: The system refuses to write the path.
-            ConfigError: The path is a device, a pipe or a socket.
+            ConfigError: The path is a device, a pipe, a socket or a mounted file, or has a mount point inside.
             TypeError: The object is of another kind.
             ObjectNotFoundError: There is no such name, or the ref was released.
             ObjectLostError: No node has a copy, and it cannot be rebuilt.

@@ -25,7 +25,7 @@ def report(error: BaseException, where: str = "", *, in_shell: bool = False) -> 
         return INTERRUPTED
     if os.environ.get("TRIONODE_DEBUG"):
         traceback.print_exception(error)
-    note(f"error: {where}{_describe(error)}")
+    note(f"error: {where}{describe_error(error)}")
     if not isinstance(error, click.UsageError):
         return 1
     if in_shell:
@@ -35,7 +35,7 @@ def report(error: BaseException, where: str = "", *, in_shell: bool = False) -> 
     return 2
 
 
-def _describe(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     if isinstance(error, click.BadParameter) and isinstance(error.param, click.Option) and error.ctx:
         # click would name both the flag and the variable. Name only the one that was given.
         if error.ctx.get_parameter_source(error.param.name or "") is ParameterSource.ENVIRONMENT:

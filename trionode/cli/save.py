@@ -70,6 +70,17 @@ async def item_to_path(session: "Session", item: "Item", info: ObjectInfo, path:
         await _write_file(session, total, pieces, mode, path, replace)
 
 
+def make_folder(path: Path) -> None:
+    """Make it durably: the objects saved in it outlast a power cut only if the folder does too."""
+    from ..values.paths.durable import sync_directory
+
+    path = path.absolute()
+    new = [folder for folder in (path, *path.parents) if not folder.exists()]
+    path.mkdir(parents=True, exist_ok=True)
+    for folder in new:
+        sync_directory(folder.parent)
+
+
 @contextmanager
 def _advising_replace(path: str, replace: bool) -> Iterator[None]:
     try:

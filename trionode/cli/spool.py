@@ -1,5 +1,6 @@
 """An object's size is promised before its bytes are stored, so a stream waits in a temporary file."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -21,8 +22,14 @@ _CURE = "point $TMPDIR at a folder with more room"
 
 @asynccontextmanager
 async def spool(source: PieceReader) -> AsyncIterator[str]:
-    """The path of a private file with all that ``source`` gives."""
-    with tempfile.NamedTemporaryFile(prefix="trionode-put-", buffering=0) as file:
+    """The path of a file with all that ``source`` gives.
+
+    Its mode is stored with it, so it has that of any new file. The folder around it keeps it private.
+    """
+    with (
+        tempfile.TemporaryDirectory(prefix="trionode-put-") as folder,
+        open(os.path.join(folder, "data"), "wb", buffering=0) as file,  # noqa: ASYNC230
+    ):
         while piece := memoryview(await source()):
             try:
                 while piece:

@@ -13,6 +13,7 @@ from .codec import decode, encode
 from .layout import parsed_bytes
 from .pacing import run_briefly, run_in_slices
 from .paths.reader import open_path
+from .paths.scan import Links
 from .paths.writer import PathWriter
 from .payload import Encoded, Payload, digest_of
 from .programs.format import Manifest
@@ -22,6 +23,7 @@ from .references import Reference
 
 __all__ = [
     "Encoded",
+    "Links",
     "Manifest",
     "PathWriter",
     "Payload",

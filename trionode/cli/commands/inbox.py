@@ -13,7 +13,7 @@ from ..connection import node_name
 from ..error_report import CommandError
 from ..object_info import announce
 from ..output import note
-from ..save import to_path
+from ..save import make_folder, to_path
 
 if TYPE_CHECKING:
     from ...api.ref import Ref
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 async def inbox(session: "Session", name: str, output: str | None, as_json: bool) -> None:
     """Open an inbox, and print what is pushed to it."""
     if output is not None:
-        _make_folder(output)
+        make_folder(Path(output))
     async with session.open_inbox(name) as deliveries:
         note(f"The inbox {name} is open on {node_name(session)}; Ctrl-C closes it.")
         async for ref in deliveries:
@@ -50,14 +50,3 @@ async def _save(session: "Session", ref: "Ref[Any]", info: ObjectInfo, folder: s
         note(f"warning: {info.id} is not saved: {error}")
         return None
     return path
-
-
-def _make_folder(name: str) -> None:
-    """Make it durably: the objects saved in it outlast a power cut only if the folder does too."""
-    from ...values.paths.durable import sync_directory
-
-    path = Path(name).absolute()
-    new = [folder for folder in (path, *path.parents) if not folder.exists()]
-    path.mkdir(parents=True, exist_ok=True)
-    for folder in new:
-        sync_directory(folder.parent)

@@ -32,6 +32,15 @@ if TYPE_CHECKING:
 @click.option("--replace", is_flag=True, help="Take the name, even if it is in use.")
 @click.option("--copies", type=COPIES, default="1", metavar="N|all", help="How many nodes keep it.")
 @click.option("--base", type=NAME, help="An earlier object: nodes that have it get only what differs.")
+@click.option(
+    "--exclude", metavar="GLOB", multiple=True, help="Leave this out of a folder, as .gitignore would."
+)
+@click.option(
+    "--links",
+    type=click.Choice(["follow", "keep"]),
+    default="follow",
+    help="Follow links to files, or keep all as links.",
+)
 @json_option
 async def put(
     session: "Session",
@@ -42,6 +51,8 @@ async def put(
     replace: bool,
     copies: int | Literal["all"],
     base: str | None,
+    exclude: tuple[str, ...],
+    links: Literal["follow", "keep"],
     as_json: bool,
 ) -> None:
     """Store a file, a folder, or standard input (-)."""
@@ -67,7 +78,7 @@ async def put(
                 if path is None:
                     ref, receipts = await store_and_publish(context, encode(os.fsencode(text or "")), options)
                 else:
-                    ref, receipts = await store_path(context, path, options)
+                    ref, receipts = await store_path(context, path, exclude, links, options)
         except NameTakenError as error:
             raise _name_taken(name) from error
         seconds = trio.current_time() - start

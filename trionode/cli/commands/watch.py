@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ..arguments import NAME, json_option
+from ..arguments import NAME, PATH, json_option
 from ..command_classes import Command
 from ..object_info import announce, describe
+from ..path_follower import PathFollower
 
 if TYPE_CHECKING:
     from ...api.session import Session
@@ -14,10 +15,23 @@ if TYPE_CHECKING:
 
 @click.command(cls=Command)
 @click.argument("name", type=NAME)
+@click.option(
+    "-o", "--output", type=PATH, help="Keep this path at the newest version. It loses all else that it holds."
+)
+@click.option("--exec", "command", metavar="CMD", help="Run this in a shell after each change to that path.")
 @json_option
-async def watch(session: "Session", name: str, as_json: bool) -> None:
-    """Print a line for each new version of a name."""
+async def watch(
+    session: "Session", name: str, output: str | None, command: str | None, as_json: bool
+) -> None:
+    """Print a line for each new version of a name, or save each."""
+    if output == "-":
+        raise click.UsageError("-o takes a path here, since versions cannot be told apart in a pipe")
+    if output is None and command is not None:
+        raise click.UsageError("--exec runs after a version is saved: give -o PATH too")
     async with session.watch(name) as versions:
-        async for ref in versions:
-            await announce(await describe(session, ref, name), None, as_json)
-            ref.release()  # Otherwise a deleted object would live until the next version.
+        if output is not None:
+            await PathFollower(session, name, output, command, as_json).follow(versions)
+        else:
+            async for ref in versions:
+                await announce(await describe(session, ref, name), None, as_json)
+                ref.release()  # Otherwise a deleted object would live until the next version.
