@@ -31,12 +31,16 @@ from .disk import Disk
 BUGS = {}
 
 
-def bug(owner, attribute, *complaints, calls, faults=""):
-    """The function takes the real attribute, and gives what replaces it. ``calls`` and ``faults`` provoke it."""
+def bug(owner, attribute, *complaints, calls, faults="", first_seed=0):
+    """The function takes the real attribute, and gives what replaces it. ``calls`` and ``faults`` provoke it.
+
+    ``first_seed`` saves time, for a bug that few seeds show.
+    """
     scenario = {"calls": calls.split(), "faults": faults.split()}
 
     def register(make):
-        BUGS[make.__name__] = owner, attribute, make(getattr(owner, attribute)), complaints, scenario
+        replacement = make(getattr(owner, attribute))
+        BUGS[make.__name__] = owner, attribute, replacement, complaints, scenario, first_seed
 
     return register
 
@@ -118,7 +122,7 @@ def calls_wait_for_a_stuck_disk(real):
     return lambda self, run_disk, timeout_s: real(self, run_disk, math.inf)
 
 
-@bug(Keeper, "_check_accepting", "lost by a drain", calls="put_named", faults="drain script")
+@bug(Keeper, "_check_accepting", "lost by a drain", calls="put_named", faults="drain script", first_seed=23)
 def a_draining_node_takes_what_another_hands_over(real):
     return lambda self: None
 

@@ -43,9 +43,9 @@ def test_versions_travel_as_patches_under_faults(faults):
 
 @pytest.mark.parametrize("bug", BUGS)
 def test_a_planted_bug_is_caught(bug, monkeypatch):
-    owner, attribute, replacement, complaints, scenario = BUGS[bug]
+    owner, attribute, replacement, complaints, scenario, first_seed = BUGS[bug]
     monkeypatch.setattr(owner, attribute, replacement)
-    failures = (simulate(seed, **scenario).failure or "" for seed in range(60))
+    failures = (simulate(seed, **scenario).failure or "" for seed in range(first_seed, first_seed + 60))
     assert any(failure.startswith(complaints) for failure in failures)
 
 

@@ -19,7 +19,7 @@ ID = bytes(16)
 class Send:
     """A real order, without the bytes or the link."""
 
-    def __init__(self, swarms, name, count):
+    def __init__(self, swarms, name, count, lingers=False):
         size = count * limits.BLOCK_BYTES
         self.ids = [ID]
         self.numbering = Numbering([size])
@@ -28,7 +28,7 @@ class Send:
         self.destination = SimpleNamespace(name=name, wake=Send.wake)
         self.is_awake = True
         self.sent = []
-        swarms.join(self, Pull(1, [(ID, size)], [(0, count)], count, False, True))
+        swarms.join(self, Pull(1, [(ID, size)], [(0, count)], count, False, True), lingers=lingers)
 
     def wake(self):
         self.is_awake = True
@@ -163,3 +163,18 @@ def test_a_newcomer_to_a_large_swarm_changes_few_lists(names):
     before = neighbours_of(names)
     after = neighbours_of([*names, "newcomer"])
     assert sum(before[name] != after[name] for name in names) <= limits.SWARM_NEIGHBOURS
+
+
+def test_a_swarm_that_lingers_sends_a_latecomer_to_those_that_have_left_until_it_ends():
+    swarms = Swarms()
+    first = Send(swarms, "first", 1, lingers=True)
+    run_until_idle([first])
+    swarms.leave(first)
+    late = Send(swarms, "late", 1, lingers=True)
+    run_until_idle([late])
+    assert (first.sent, late.sent) == ([0], [])
+    assert swarms._by_object[ID].neighbours()["late"] == ["first"]
+    swarms.leave(late)
+    swarms.tick()
+    swarms.tick()
+    assert not swarms._by_object and not swarms._lingering
