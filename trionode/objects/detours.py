@@ -109,6 +109,7 @@ class Detours:
         self._fetcher = fetcher
         self._route = route
         self._detours: dict[Arrival, _Detour] = {}
+        self._latest_go_between = ""  # It is preferred, since it has the bases of what came through it.
         self._queues: dict[_QueueKey, _Queue] = {}
         self._tokens = itertools.count(1)
         self._excerpts = Excerpts(registry, fetcher.read, self._tokens)
@@ -144,7 +145,8 @@ class Detours:
         choices = _choices(detour)
         if not choices or not _may_detour(arrival):
             return False
-        peer = min(choices, key=lambda peer: detour.tries[peer.name])
+        peer = min(choices, key=lambda peer: (detour.tries[peer.name], peer.name != self._latest_go_between))
+        self._latest_go_between = peer.name
         detour.tries[peer.name] += 1
         detour.waiting = True
         arrival.searched = False  # If this fails, what the search found is out of date.
