@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 PACKAGE = Path(__file__).parent.parent / "trionode"
-BLOCKING_TWINS = {"Session", "Node", "Client"}
+TWINS = {"Session", "Node", "Client", "SessionBase", "NodeBase", "ClientBase"}
 
 
 def test_no_two_public_classes_share_a_name():
@@ -15,7 +15,7 @@ def test_no_two_public_classes_share_a_name():
         for node in ast.walk(ast.parse(path.read_text())):
             if not isinstance(node, ast.ClassDef) or node.name.startswith("_"):
                 continue
-            if node.name in BLOCKING_TWINS and "blocking" in file:
+            if node.name in TWINS and file.startswith(("blocking/", "asyncio/")):
                 continue
             files_by_name[node.name].append(file)
     assert {name: files for name, files in files_by_name.items() if len(files) > 1} == {}

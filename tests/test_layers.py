@@ -17,7 +17,7 @@ LAYERS = [
     *"wire values delta store net mesh transfer objects patches names upkeep tasks host api".split(),  # noqa: SIM905
     "settings world",
     "wiring",
-    "node client blocking testing",
+    "node client blocking asyncio testing",
     "cli web integrations __main__",
 ]
 RANK = {name: rank for rank, layer in enumerate(LAYERS) for name in layer.split()}
@@ -121,7 +121,7 @@ def test_the_beam_runner_uses_only_the_public_api(imports):
     assert used <= {"blocking", "errors", "integrations", "testing"}
 
 
-@pytest.mark.parametrize("statement", ["trionode.open_node", "trionode.blocking"])
+@pytest.mark.parametrize("statement", ["trionode.open_node", "trionode.blocking", "trionode.asyncio"])
 def test_heavy_packages_are_imported_only_where_they_are_used(statement):
     heavy = "cryptography trio_websocket rich prompt_toolkit hypercorn torch pandas pyarrow zstandard".split()  # noqa: SIM905
     program = f"import sys, trionode; {statement}; print([name for name in {heavy} if name in sys.modules])"

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 
 import trionode
+import trionode.asyncio
 import trionode.blocking
 import trionode.testing
 
@@ -65,6 +66,7 @@ def test_the_exported_names():
     assert set(trionode.__all__) == {*ERRORS.split(), *RECORDS, *others}
     assert all(issubclass(getattr(trionode, name), trionode.TrionodeError) for name in ERRORS.split())
     assert trionode.blocking.__all__ == ["Client", "Node", "Session", "connect", "open_node"]
+    assert trionode.asyncio.__all__ == trionode.blocking.__all__
     assert trionode.testing.__all__ == ["open_cluster"]
 
 

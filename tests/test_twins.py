@@ -20,7 +20,7 @@ def public_functions(api):
     return [api.connect, api.open_node, *(getattr(api.Node, name) for name in names)]
 
 
-@pytest.mark.parametrize("api", [trionode, blocking], ids=lambda api: api.__name__)
+@pytest.mark.parametrize("api", [trionode, blocking, trionode.asyncio], ids=lambda api: api.__name__)
 def test_each_docstring_has_its_arguments_and_errors(api):
     for function in public_functions(api):
         docstring = inspect.getdoc(function)

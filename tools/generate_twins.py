@@ -32,7 +32,7 @@ class Twin:
     iterator_type: str
     """What ``watch`` and ``open_inbox`` return."""
     imports: str
-    """What ``iterator_type`` needs."""
+    """What ``iterator_type`` needs, and what the methods take from ``base.py``."""
     rewording: dict[str, str]
     """Replacements to make in every docstring."""
     notes: dict[str, str]
@@ -47,7 +47,11 @@ Each method is that of ``trionode.Session`` without ``await``, and raises ``Time
 seconds. A session may be used from several threads, inside an asyncio loop, and after a fork.""",
     blocks=True,
     iterator_type="AbstractContextManager[Iterator[Ref[Any]]]",
-    imports="from collections.abc import Iterator\nfrom contextlib import AbstractContextManager",
+    imports=(
+        "from collections.abc import Iterator\n"
+        "from contextlib import AbstractContextManager\n"
+        "from .base import NEEDS_LOOP"
+    ),
     rewording={
         "async with ": "with ",
         "async for ": "for ",
@@ -73,7 +77,28 @@ seconds. A session may be used from several threads, inside an asyncio loop, and
     },
 )
 
-TWINS = [BLOCKING]
+ASYNCIO = Twin(
+    package="trionode.asyncio",
+    docstring="""The same sessions, for programs that use asyncio.
+
+Each method is that of ``trionode.Session``, with asyncio's cancellation. A session has one thread of its own,
+however many calls are under way, and its work never runs on the caller's event loop.""",
+    blocks=False,
+    iterator_type="AbstractAsyncContextManager[AsyncIterator[Ref[Any]]]",
+    imports="from collections.abc import AsyncIterator\nfrom contextlib import AbstractAsyncContextManager",
+    rewording={
+        "trionode.connect(": "trionode.asyncio.connect(",
+        "trionode.open_node(": "trionode.asyncio.open_node(",
+        "Any task of the trio run that opened it may call it. Time limits are the caller's cancel scopes.": (
+            "Any task of the event loop may call it. For a time limit, use ``asyncio.timeout``."
+        ),
+    },
+    notes={
+        "Node": "It runs in a thread, so it answers its peers even while the program's event loop is busy.",
+    },
+)
+
+TWINS = [BLOCKING, ASYNCIO]
 
 TIMEOUT_ARGUMENT = "timeout: How many seconds this may take. None is no limit."
 TIMEOUT_OF_ITERATOR = (
@@ -114,7 +139,7 @@ class Generator:
 
     def __init__(self, twin: Twin) -> None:
         self._twin = twin
-        self._imports = {twin.imports, "from .base import NEEDS_LOOP, ClientBase, NodeBase, SessionBase"}
+        self._imports = {twin.imports, "from .base import ClientBase, NodeBase, SessionBase"}
         self._overloaded = set()
         session_base = Module(f"{twin.package}.base").find("SessionBase")
         self._base_methods = {node.name: node for node in session_base.body if isinstance(node, Function)}
@@ -171,6 +196,11 @@ class Generator:
                 body.append(f"{parameter.arg} = self._drawn({parameter.arg})")
         if class_name == "Node":
             run = self._pass_on("_run_on_node", repr(method.name), f"lambda node: node.{call(method)}")
+        elif not self._twin.blocks and "progress" in [parameter.arg for parameter in parameters(method)]:
+            # The callback must run on the caller's event loop, so the method is given one that relays to it.
+            run = self._pass_on(
+                "_run_reporting", f"lambda session, progress: session.{call(method)}", "progress"
+            )
         else:
             run = self._pass_on("_run", f"lambda session: session.{call(method)}")
         if not self._twin.blocks:
@@ -210,8 +240,13 @@ class Generator:
         if self._twin.blocks:
             names.append("timeout")
         arguments = ", ".join(f"{name}={name}" for name in names)
-        body = [self._docstring(function), f"return {class_name}({arguments})"]
-        return self._head(module, function, class_name, is_async=False) + "\n" + indent("\n".join(body))
+        session = f"{class_name}({arguments})"
+        returns = class_name
+        if not self._twin.blocks:
+            session += "._opened()"
+            returns = f"AbstractAsyncContextManager[{class_name}]"
+        body = [self._docstring(function), f"return {session}"]
+        return self._head(module, function, returns, is_async=False) + "\n" + indent("\n".join(body))
 
     def _head(self, module: Module, function: Function, returns: str, *, is_async: bool) -> str:
         self._import_names(module, function.args)

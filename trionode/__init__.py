@@ -79,7 +79,7 @@ _LAZY_MODULES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name in ("blocking", "testing"):
+        if name in ("asyncio", "blocking", "testing"):
             return importlib.import_module(f"{__name__}.{name}")
         if name not in _LAZY_MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
@@ -89,4 +89,4 @@ if not TYPE_CHECKING:
         return value
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__, "blocking", "testing"})
+        return sorted({*globals(), *__all__, "asyncio", "blocking", "testing"})

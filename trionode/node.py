@@ -13,6 +13,7 @@ import trio
 
 from .api.session import Session
 from .api.submit import PYTHON
+from .api.trio_only import TrioOnly
 from .concurrency import Work, open_background
 from .mesh.cluster import Cluster
 from .mesh.peer import Timing
@@ -133,7 +134,7 @@ def open_node(
         ProtocolError: A peer uses another transport or protocol version, or is not trionode.
         LimitError: The name is too long, ``code`` or ``env`` is too large, or the cluster has too many nodes.
     """
-    return run_node(Settings(locals()), World())
+    return TrioOnly("open_node", run_node(Settings(locals()), World()))
 
 
 def check_options(*, server: bool = False, **options: Any) -> Settings:

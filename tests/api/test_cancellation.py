@@ -9,13 +9,13 @@ import trio.testing
 import trionode
 from tests.support import MiB
 from tests.support.clusters import random_bytes
-from tests.support.sessions import ASYNC_KINDS
+from tests.support.sessions import ASYNC_KINDS, ASYNCIO_KINDS
 from tests.support.waiting import wait_empty
 
 DATA = random_bytes(3 * MiB + 1)
 
 
-@pytest.fixture(params=ASYNC_KINDS)
+@pytest.fixture(params=[*ASYNC_KINDS, *ASYNCIO_KINDS])
 def kind(request):
     return request.param
 
@@ -60,7 +60,16 @@ CALLS = {
 }
 
 
-@pytest.mark.parametrize("call", CALLS)
+def cases():
+    """Under asyncio, every call is cancelled by the same code, so one that reads and one that writes will do."""
+    for call in CALLS:
+        for kind in ASYNC_KINDS:
+            yield kind, call
+        yield pytest.param("asyncio client", call, marks=() if call in ("get", "put") else pytest.mark.slow)
+        yield pytest.param("asyncio node", call, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(("kind", "call"), list(cases()))
 async def test_cancelling_in_any_phase_harms_nothing_and_leaks_nothing(session, there, call, tmp_path):
     link = there._parts.cluster.peers["here"].link
 

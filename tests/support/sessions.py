@@ -3,16 +3,20 @@
 import functools
 from contextlib import asynccontextmanager
 
+import pytest
 import trio
 
 import trionode
 import trionode.blocking
+from tests.support.asyncio_sessions import under_asyncio
 from trionode.client.connect import host_address, run_client
 from trionode.net.auth.secret import load_secret
 from trionode.world import World
 
 ASYNC_KINDS = ["node", "socket client", "mapped client"]
-KINDS = [*ASYNC_KINDS, "blocking node", "blocking client"]
+# The two share all but their opening, so one is enough for every run.
+ASYNCIO_KINDS = ["asyncio client", pytest.param("asyncio node", marks=pytest.mark.slow)]
+KINDS = [*ASYNC_KINDS, "blocking node", "blocking client", *ASYNCIO_KINDS]
 
 
 def connect_by_socket(address, *, allow_pickle=True):
@@ -69,12 +73,15 @@ async def open_session(kind, *, allow_pickle=True, **options):
         opening = trionode.open_node(name="here", allow_pickle=allow_pickle, **options)
     elif kind == "blocking node":
         opening = _in_thread(trionode.blocking.open_node, name="here", allow_pickle=allow_pickle, **options)
+    elif kind == "asyncio node":
+        opening = under_asyncio(trionode.asyncio.open_node, name="here", allow_pickle=allow_pickle, **options)
     else:
         async with trionode.open_node(name="here", **options) as host:
             connect = {
                 "socket client": connect_by_socket,
                 "mapped client": trionode.connect,
                 "blocking client": functools.partial(_in_thread, trionode.blocking.connect),
+                "asyncio client": functools.partial(under_asyncio, trionode.asyncio.connect),
             }[kind]
             async with connect(host.address, allow_pickle=allow_pickle) as client:
                 yield client

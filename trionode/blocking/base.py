@@ -17,7 +17,7 @@ from ..api.context import Obj
 from ..api.environment import Environment
 from ..api.ref import Ref
 from ..api.session import Session
-from ..client.connect import Client, host_address, run_client
+from ..client.connect import Client, ClientOptions, host_address, run_client
 from ..client.shortcut import PATIENCE_S
 from ..errors import ClosedError
 from ..net.auth.secret import load_secret
@@ -183,18 +183,14 @@ class ClientBase(SessionBase):
         env: Mapping[str, str] | None,
         timeout: float | None,
     ) -> None:
-        self._address = host_address(address)
-        self._secret = load_secret(secret)
-        self._tls = tls
-        self._allow_pickle = allow_pickle
-        self._environment = Environment(code, env)
+        self._options = ClientOptions(
+            host_address(address), load_secret(secret), tls, allow_pickle, Environment(code, env)
+        )
         client = cast(Client, self._start(self._connect(), timeout, EXIT_S))
         self.host = client.host
 
     def _connect(self) -> _Opening:
-        return run_client(
-            self._address, self._secret, self._tls, self._allow_pickle, World(), self._environment
-        )
+        return self._options.open()
 
     def __repr__(self) -> str:
         return f"<trionode.blocking.Client of {self.host!r}>"

@@ -21,10 +21,10 @@ from .portal import Portal
 Opener = Callable[[Session], AbstractAsyncContextManager[AsyncIterator[Ref[Any]]]]
 _Slot = dict[str, Ref[Any]]
 
-_NEXT = "next"
+NEXT = "next"
 
 
-class _SlotFiller:
+class SlotFiller:
     """Owns the async iterator, and moves its refs into the slot, one at a time.
 
     It runs in the session's thread. An interrupted call may still be under way when the next one begins, so
@@ -52,7 +52,7 @@ class _SlotFiller:
             self._filling.acquire_nowait()
         try:
             if not self.slot:
-                self.slot[_NEXT] = await anext(self._refs)
+                self.slot[NEXT] = await anext(self._refs)
         finally:
             self._filling.release()
 
@@ -66,7 +66,7 @@ class _SlotFiller:
 class _FullSlots(Iterator[_Slot]):
     """Gives the slot each time that it has a ref."""
 
-    def __init__(self, portal: Portal, filler: _SlotFiller, timeout: float | None) -> None:
+    def __init__(self, portal: Portal, filler: SlotFiller, timeout: float | None) -> None:
         self._portal = portal
         self._filler = filler
         self._timeout = timeout
@@ -83,10 +83,10 @@ def open_iterator(
 ) -> Iterator[Iterator[Ref[Any]]]:
     """``find_portal`` holds the blocking session, which therefore stays open for the length of the block."""
     portal = find_portal()
-    filler = _SlotFiller(opener)
+    filler = SlotFiller(opener)
     full_slots = _FullSlots(portal, filler, timeout)
-    # Each step of this is ``next(full_slots).pop(_NEXT, None)``, all in C.
-    taken: Iterator[Ref[Any] | None] = map(dict.pop, full_slots, repeat(_NEXT), repeat(None))
+    # Each step of this is ``next(full_slots).pop(NEXT, None)``, all in C.
+    taken: Iterator[Ref[Any] | None] = map(dict.pop, full_slots, repeat(NEXT), repeat(None))
     # Ctrl-C may cut the closing below short, or keep it from starting.
     close_anyway = weakref.finalize(full_slots, portal.post, filler.close)
     try:

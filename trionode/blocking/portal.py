@@ -1,4 +1,4 @@
-"""Runs a session in a thread of its own, for callers that block.
+"""Runs a session in a thread of its own, for callers that block and for those under asyncio.
 
 Ctrl-C can land between any two steps of a caller. So a caller takes no lock that another needs, and all that
 it starts is inside a ``try`` that withdraws it.
@@ -26,7 +26,7 @@ log = logging.getLogger("trionode")
 T = TypeVar("T")
 
 
-class _BlockingCall(Generic[T]):
+class PortalCall(Generic[T]):
     """Work for the session's thread. Its time limit runs there, so a result is never both made and lost."""
 
     def __init__(self, timeout: float | None) -> None:
@@ -44,12 +44,15 @@ class _BlockingCall(Generic[T]):
         # This is held until the call ends. An Event is written in Python, so Ctrl-C could leave it locked.
         self._done = threading.Lock()
         self._done.acquire()
+        self.on_end: Callable[[], object] | None = None  # For a caller that cannot block in ``wait``.
 
     def end(self, outcome: object, *, failed: bool) -> None:
         self._outcome.append(outcome)
         self._failed = failed
         self.ended = True
         self._done.release()
+        if self.on_end is not None:
+            self.on_end()
 
     def timed_out(self) -> TimeoutError:
         return TimeoutError(f"the call did not finish within {self._timeout} s")
@@ -70,8 +73,8 @@ class _BlockingCall(Generic[T]):
 class Portal:
     """Owns a thread that runs trio, and the session in it. Each call is a task in that thread.
 
-    Every call that was accepted ends, at the latest with the thread, so no caller waits for ever. ``open``,
-    ``run``, ``post`` and ``close`` are for callers' threads.
+    Every call that was accepted ends, at the latest with the thread, so no caller waits for ever. Its public
+    methods are for callers' threads. ``open`` and ``run`` block, and ``start`` and ``begin`` are their first halves.
 
     Making one starts nothing, so that its owner can arrange to ``close`` it before it calls ``open``.
     """
@@ -81,46 +84,51 @@ class Portal:
     def __init__(self, opening: AbstractAsyncContextManager[Session], timeout: float | None) -> None:
         self.pid = os.getpid()
         # The calls that callers wait for, as an ordered set.
-        self._calls: dict[_BlockingCall[Any], None] = {}
+        self._calls: dict[PortalCall[Any], None] = {}
         self._accepting = True
         self._crash: BaseException | None = None
         self._token: trio.lowlevel.TrioToken | None = None
         # The opening of the session. Its scope goes on round the open session, so cancelling it closes that.
-        self._opened = _BlockingCall[None](timeout)
+        self.opened = PortalCall[None](timeout)
+        self.finished = PortalCall[None](None)  # It ends as the thread does.
         self._thread = threading.Thread(
             target=self._thread_main, args=(opening,), name="trionode", daemon=True
         )
 
+    def start(self) -> None:
+        try:
+            self._thread.start()
+        except RuntimeError as error:
+            raise LimitError(f"{error}{ulimits.cure(errno.EAGAIN)}") from None
+
     def open(self) -> None:
         try:
-            try:
-                self._thread.start()
-            except RuntimeError as error:
-                raise LimitError(f"{error}{ulimits.cure(errno.EAGAIN)}") from None
-            self._opened.wait()
-            self._opened.result()
+            self.start()
+            self.opened.wait()
+            self.opened.result()
         except BaseException:
             self.close(wait_s=0)
             raise
 
     def _thread_main(self, opening: AbstractAsyncContextManager[Session]) -> None:
-        self._calls[self._opened] = None
+        self._calls[self.opened] = None
         try:
             trio.run(self._serve, opening)
         except BaseException as error:
             self._crash = error
-            if self._opened not in self._calls:
+            if self.opened not in self._calls:
                 log.exception("a session ended with an error")
         # A caller adds its call before it reads this, so either it is in the list or the caller is refused.
         self._accepting = False
         for call in list(self._calls):
-            if call is not self._opened:
+            if call is not self.opened:
                 call.end(self._closed_error(), failed=True)
             elif self._crash is not None:
                 call.end(self._crash, failed=True)
             else:
                 call.end(call.timed_out(), failed=True)
         self._calls.clear()
+        self.finished.end(None, failed=False)
 
     def _closed_error(self) -> ClosedError:
         error = ClosedError("this session is closed: open another")
@@ -131,12 +139,12 @@ class Portal:
         self._token = trio.lowlevel.current_trio_token()
         if not self._accepting:  # ``close`` came too early to find the token.
             return
-        with self._opened.scope as scope:
+        with self.opened.scope as scope:
             async with opening as self.session, trio.open_nursery() as self._nursery:
                 scope.deadline = math.inf
                 await trio.lowlevel.checkpoint_if_cancelled()  # The time may have run out just before.
-                del self._calls[self._opened]
-                self._opened.end(None, failed=False)
+                del self._calls[self.opened]
+                self.opened.end(None, failed=False)
                 await trio.sleep_forever()
 
     def _soon(self, action: Callable[..., object], *args: Any) -> None:
@@ -148,15 +156,9 @@ class Portal:
         """Run ``work(session)`` in the session's thread, and wait for it."""
         if threading.current_thread() is self._thread:
             raise RuntimeError("a progress callback cannot call the session that it reports on")
-        if os.getpid() != self.pid:
-            raise ClosedError("a watch or an inbox does not carry over a fork: open it again in the child")
-        call: _BlockingCall[T] = _BlockingCall(timeout)
+        call: PortalCall[T] = PortalCall(timeout)
         try:
-            self._calls[call] = None
-            if not self._accepting:
-                self._calls.pop(call, None)
-                raise self._closed_error()
-            self._soon(self._spawn, call, work)
+            self.begin(call, work)
             call.wait()
             return call.result()
         except BaseException:
@@ -165,21 +167,35 @@ class Portal:
             call.abandon()
             raise
 
+    def begin(self, call: PortalCall[T], work: Callable[[Any], Awaitable[T]]) -> None:
+        """Unless this raises, the call is sure to end."""
+        if os.getpid() != self.pid:
+            raise ClosedError("a watch or an inbox does not carry over a fork: open it again in the child")
+        self._calls[call] = None
+        if not self._accepting:
+            self._calls.pop(call, None)
+            raise self._closed_error()
+        self._soon(self._spawn, call, work)
+
+    def cancel(self, call: PortalCall[Any]) -> None:
+        """The call still ends, once its work has stopped."""
+        self._soon(call.scope.cancel)
+
     def post(self, work: Callable[[Any], Awaitable[object]]) -> None:
         """Start work that nobody waits for. Safe in a finalizer."""
         if os.getpid() == self.pid:
-            self._soon(self._spawn, _BlockingCall(None), work)
+            self._soon(self._spawn, PortalCall(None), work)
 
-    def _withdraw(self, call: _BlockingCall[Any]) -> None:
+    def _withdraw(self, call: PortalCall[Any]) -> None:
         call.scope.cancel()
         self._calls.pop(call, None)
 
-    def _spawn(self, call: _BlockingCall[T], work: Callable[[Any], Awaitable[T]]) -> None:
-        if self._opened.scope.cancel_called or self._nursery.cancel_scope.cancel_called:
+    def _spawn(self, call: PortalCall[T], work: Callable[[Any], Awaitable[T]]) -> None:
+        if self.opened.scope.cancel_called or self._nursery.cancel_scope.cancel_called:
             return  # The session is closing, and the end of the thread fails the call.
         self._nursery.start_soon(self._perform, call, work, name="call")
 
-    async def _perform(self, call: _BlockingCall[T], work: Callable[[Any], Awaitable[T]]) -> None:
+    async def _perform(self, call: PortalCall[T], work: Callable[[Any], Awaitable[T]]) -> None:
         outcome: object
         try:
             with call.scope:
@@ -202,6 +218,6 @@ class Portal:
         if os.getpid() != self.pid:  # A forked child has no such thread.
             return
         self._accepting = False
-        self._soon(self._opened.scope.cancel)
+        self._soon(self.opened.scope.cancel)
         if self._thread.is_alive() and threading.current_thread() is not self._thread:
             self._thread.join(wait_s)

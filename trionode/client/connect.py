@@ -4,10 +4,12 @@ import os
 import sys
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
 from functools import partial
 
 from ..api.environment import Environment
 from ..api.session import Session
+from ..api.trio_only import TrioOnly
 from ..concurrency import open_background
 from ..errors import PeerUnreachableError
 from ..net.addresses import DEFAULT_PORT, Address, parse_address
@@ -73,9 +75,24 @@ def connect(
         ConfigError: The address, the secret, ``code`` or ``env`` cannot be used.
         LimitError: ``code`` or ``env`` is too large.
     """
-    return run_client(
-        host_address(address), load_secret(secret), tls, allow_pickle, World(), Environment(code, env)
+    options = ClientOptions(
+        host_address(address), load_secret(secret), tls, allow_pickle, Environment(code, env)
     )
+    return TrioOnly("connect", options.open())
+
+
+@dataclass(frozen=True)
+class ClientOptions:
+    """The arguments of ``connect``, checked. A twin keeps them, to connect again in another process."""
+
+    address: Address
+    secret: Secret
+    tls: bool | None
+    allow_pickle: bool
+    environment: Environment
+
+    def open(self) -> AbstractAsyncContextManager[Client]:
+        return run_client(self.address, self.secret, self.tls, self.allow_pickle, World(), self.environment)
 
 
 def host_address(address: str | None) -> Address:
