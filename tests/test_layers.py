@@ -113,10 +113,11 @@ def test_the_owner_and_the_executor_know_each_other_only_by_messages(imports, si
             ]
 
 
-def test_the_beam_runner_uses_only_the_public_api(imports):
+@pytest.mark.parametrize("integration", ["beam", "fsspec"])
+def test_an_integration_uses_only_the_public_api(imports, integration):
     used = set()
     for module in imports:
-        if module.startswith("trionode.integrations.beam"):
+        if module.startswith(f"trionode.integrations.{integration}"):
             used.update(layer_of(other) for other in imports[module] if other != "trionode")
     assert used <= {"blocking", "errors", "integrations", "testing"}
 

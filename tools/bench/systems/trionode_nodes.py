@@ -42,10 +42,10 @@ def cluster(
 
 
 @contextmanager
-def client(host: Actor, kind: str = "client") -> Iterator[Actor]:
+def client(host: Actor, kind: str = "client", machine: Host | None = None) -> Iterator[Actor]:
     """One of ``CLIENTS``, in a process of its own."""
     blocking = kind == "blocking client"
-    with Actor(blocking=blocking) as actor:
+    with Actor(machine, blocking=blocking) as actor:
         actor.call(_connect_blocking if blocking else trionode.connect, host.call(get_address))
         yield actor
 
