@@ -154,5 +154,5 @@ async def test_bases_and_patches_say_what_they_are_and_make_no_holder():
         assert "its use as a base for patches, which can be evicted" in await explained()
         assert [info.holders for info in await follower.ls()] == [(trainer.name,)]
         await follower.get("weights")
-        assert "its use as part of a patch, which can be evicted" in await explained()
+        assert [copy.names for copy in (await follower._inspector.status(10)).largest] == [("weights",)]
         assert "nothing" not in await explained()

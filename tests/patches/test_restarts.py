@@ -344,3 +344,18 @@ async def test_a_damaged_file_of_a_cached_copy_is_fetched_again(tmp_path, damage
         DAMAGE[damage](*files_in(tmp_path))
         async with open_follower(trainer, tmp_path) as follower:
             assert await cost_of_get(follower, weights) == 1
+
+
+async def test_a_follower_that_stood_in_for_the_holder_still_has_its_base(tmp_path):
+    async with trionode.open_node() as follower:
+        weights = first_version(MiB)
+        async with open_holder(tmp_path, follower) as holder:
+            await publish(holder, weights)
+            await follower.get("weights")
+            await holder.drain()
+        stand_ins = follower._parts.store.disk_writer.marks.stand_ins
+        assert stand_ins
+        async with open_holder(tmp_path, follower) as holder:
+            await eventually(lambda: not stand_ins)
+            weights = await publish_steps(holder, weights, 1)
+            assert 0 < await cost_of_get(follower, weights) < 0.02

@@ -73,6 +73,7 @@ async def test_a_follower_that_skipped_versions_gets_patches(others_follow):
             weights = next_version(weights, step)
             await publish(trainer, weights)
         assert await cost_of_get(lazy, weights) < 4 * 0.02
+        await eventually(lambda: set(spares(lazy)) == {"patch"})
 
 
 async def test_a_follower_too_far_behind_and_one_that_joins_late_get_whole_blocks(monkeypatch):

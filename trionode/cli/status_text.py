@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 from ..store.copy import format_size
 from ..web.cluster import LARGEST, largest_copies, unanswered_state
 from ..wire import client_messages
-from ..wire.objects import PIECE_KIND
 from ..wire.status import CopyStatus, NodeStatus
 from .output import Line, Styled, can_draw_blocks, counted, terminal_width
 from .table import table
@@ -38,8 +37,7 @@ def held_by(copy: CopyStatus) -> str:
     reasons = {"name": copy.names, "ref of": copy.refs, "ref on": copy.holds, "view in": copy.views}
     parts = [f"{why} {', '.join(who)}" for why, who in reasons.items() if who]
     if copy.spare:
-        role = "part of a patch" if copy.kind == PIECE_KIND else "a base for patches"
-        parts.append(f"its use as {role}, which can be evicted")
+        parts.append("its use as a base for patches, which can be evicted")
     return "; ".join(parts) or "nothing"
 
 

@@ -9,7 +9,7 @@ from ..names.table import NameTable
 from ..objects.registry import Registry
 from ..store.copy import Contents, Copy, format_size
 from ..tasks.executor.pool import Pool
-from ..wire.objects import PIECE_KIND, attempt_id, public_id
+from ..wire.objects import attempt_id, public_id
 from ..wire.status import CopyStatus
 from .account import Accounts
 
@@ -80,7 +80,7 @@ class MemoryUse:
                 refs=refs,
                 holds=() if record is None else record.holds,
                 views=views,
-                spare=is_base or descriptor.kind == PIECE_KIND,
+                spare=is_base,
             )
             explained.append(status)
         return explained

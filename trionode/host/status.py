@@ -141,11 +141,11 @@ class Inspector:
         )
 
     async def _largest_copies(self, count: int) -> list[Copy]:
-        """Those in memory come first."""
+        """Those in memory come first. The many small pieces of patches are left out."""
         largest: list[Copy] = []
         if count:
             for page in self._store.copies.pages():
-                candidates = [*largest, *page.values()]
+                candidates = [*largest, *(it for it in page.values() if it.descriptor.kind != PIECE_KIND)]
                 largest = heapq.nlargest(count, candidates, key=lambda it: (it.in_memory, it.descriptor.size))
                 await trio.lowlevel.checkpoint()
         return largest

@@ -37,9 +37,8 @@ class Bases:
         self._saver = saver
         self._table = table
         self._lines: dict[str, list[bytes]] = {}  # By name. The one that changed last is last.
-        self._names: dict[
-            bytes, dict[str, None]
-        ] = {}  # For each id in a line, the names of those that have it.
+        # For each id in a line, the names of those that have it.
+        self._names: dict[bytes, dict[str, None]] = {}
         # A node that has restarted knows none of its peers until they are linked again.
         self._expects_peers_until = -math.inf
         if self._store.disk_writer.disk.had_peers:
@@ -130,9 +129,8 @@ class Bases:
             self._lines[name] = line
         for id in line:
             self._names.setdefault(id, {})[name] = None
-            self._watch(
-                id
-            )  # Also one that was there before: if the name has moved back, its record may be new.
+            # Also one that was there before: if the name has moved back, its record may be new.
+            self._watch(id)
         removed = [id for id in before if id not in line]
         for id in removed:
             del self._names[id][name]
@@ -148,7 +146,17 @@ class Bases:
     def on_patch_added(self, patch: Patch) -> None:
         self._watch(patch.step.base)
         self._watch(patch.step.target)
+        if patch.step.target not in self._records:
+            self._add_skipped_version(patch.step.base, patch.step.target)
         self._drop_unwanted([patch])
+
+    def _add_skipped_version(self, base: bytes, skipped: bytes) -> None:
+        """A node that was behind has received the patch to it, which can then take the place of the base."""
+        for name in list(self._names.get(base, ())):
+            line = self._lines[name]
+            place = line.index(base) + 1
+            if place < len(line) and skipped not in line:
+                self._set_line(name, [*line[:place], skipped, *line[place:]])
 
     def _drop_unwanted(self, patches: list[Patch], ending: bytes = b"") -> None:
         """``ending`` is the id of a record that is about to go."""

@@ -105,6 +105,7 @@ class Copy(Struct, gc=False, eq=False):
     file: ObjectFile | None = None
     borrowed: Payload | None = None  # The caller's own buffers, after a put with copy=False.
     has_travelled: bool = False  # It came from a peer or went to one, so another node may have it as a base.
+    was_cached: bool = False  # A get had brought it before it was kept.
     readers: "weakref.ref[_Readers] | None" = None
 
     def __repr__(self) -> str:

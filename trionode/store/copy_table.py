@@ -107,6 +107,7 @@ class CopyTable:
         if copy.kept:
             return
         copy.kept = True
+        copy.was_cached = True
         self.spares.pop(copy.descriptor.id, None)
         self.large_cached.pop(copy.descriptor.id, None)
         self.eviction.update(copy)
@@ -115,6 +116,19 @@ class CopyTable:
         if copy.committed or copy.in_disk_budget or self.disk_writer.is_pending(copy):
             self.disk_writer.record(copy)
             self.disk_writer.nudge()
+
+    def stop_keeping(self, id: bytes) -> None:
+        """Remove a copy. A large one that was cached before is so again, since it may be the next version's base."""
+        copy = self.copies.get(id)
+        if copy is None or copy.small or not copy.was_cached:
+            self.remove(id)
+            return
+        copy.kept = False
+        self.large_cached[id] = copy
+        self.eviction.update(copy)
+        if copy.on_disk:
+            self.eviction.add_on_disk(copy)
+        self.disk_writer.record_again(copy)
 
     def make_spare(self, id: bytes) -> None:
         """Turn a copy, if there is one, into a cached copy that is the first to be evicted."""

@@ -104,7 +104,7 @@ class Repair:
         if id not in self._keeper.dispensable or record.refs or record.pins or record.holds:
             return False
         del self._stand_ins[id]
-        self._store.remove(id)
+        self._store.stop_keeping(id)
         return True
 
     def _is_surplus(self, id: bytes, copies: int, others: list[KeptAt]) -> bool:

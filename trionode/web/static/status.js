@@ -223,7 +223,7 @@ function largest(rows) {
   const who = (node, sessions) => few(sessions.map((session) => (session === "this node" ? node : session)));
   const keepers = (node, copy) =>
     [
-      copy.spare ? `${copy.kind === "patch" ? "part of a patch" : "a base for patches"}, can be evicted` : !copy.kept && "cached",
+      copy.spare ? "a base for patches, can be evicted" : !copy.kept && "cached",
       copy.names.length && (copy.names.length > 1 ? `${copy.names.length} names` : "its name"),
       copy.refs.length && `refs: ${who(node, copy.refs)}`,
       copy.holds.length && `holds: ${few(copy.holds)}`,
