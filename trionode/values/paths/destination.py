@@ -11,7 +11,7 @@ from . import durable, mount_point
 from .staging import is_directory
 
 
-class Destination:
+class OutputPath:
     """Making one checks the path, and changes nothing."""
 
     def __init__(self, path: str | os.PathLike[str], *, is_folder: bool, replace: bool) -> None:

@@ -25,7 +25,7 @@ def is_hidden_name(name: str) -> bool:
     return _HIDDEN_NAME.fullmatch(name) is not None
 
 
-class Staging:
+class HiddenName:
     """Owns ``path``, a new hidden name in ``directory``, and whatever is put there, until ``close``."""
 
     def __init__(self, directory: Path) -> None:

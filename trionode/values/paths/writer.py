@@ -9,7 +9,7 @@ import os
 from ...records import Kind
 from ..layout import corrupt
 from . import listing, staging
-from .destination import Destination
+from .destination import OutputPath
 from .listing import FolderEntry
 from .new_tree import NewTree
 from .old_files import OldFiles
@@ -32,18 +32,18 @@ class PathWriter:
             )
         self._listing_left = listing.listing_size(meta, size) if kind == "folder" else 0
         file_mode = listing.file_mode(meta) if kind == "file" else listing.PLAIN_MODE
-        self._destination = Destination(path, is_folder=kind == "folder", replace=replace)
+        self._destination = OutputPath(path, is_folder=kind == "folder", replace=replace)
         self._meta = meta
         self._size = size
         self._payload_left = size
         self._listing = bytearray()
-        self._staging: staging.Staging | None = None
+        self._staging: staging.HiddenName | None = None
         self._tree: NewTree | None = None  # It starts once the listing is complete.
         self._finished = False
         try:
             self._destination.make_parents()
             staging.clear_abandoned(self._destination.staging_directory)
-            self._staging = staging.Staging(self._destination.staging_directory)
+            self._staging = staging.HiddenName(self._destination.staging_directory)
             if kind == "folder":
                 self._take_listing(memoryview(b""))  # The listing of an empty folder is complete already.
             else:
@@ -83,7 +83,7 @@ class PathWriter:
             raise
         self._close()
 
-    def _put_in_place(self, tree: NewTree, hidden: staging.Staging) -> None:
+    def _put_in_place(self, tree: NewTree, hidden: staging.HiddenName) -> None:
         path = self._destination.path
         if self._destination.exists and not tree.wrote_a_file and is_same_tree(hidden.path, path):
             tree.sync.sync_at(path)  # Whoever wrote it may not have.
