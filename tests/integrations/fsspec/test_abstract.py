@@ -13,7 +13,7 @@ class Fixtures(abstract.AbstractFixtures):
 
     @pytest.fixture
     def fs_path(self):
-        return "suite"
+        return ""
 
     @pytest.fixture
     def fs_join(self):
