@@ -78,11 +78,11 @@ def test_the_records():
 def test_the_signatures():
     assert {name: parameters(getattr(trionode.Session, name)) for name in public(trionode.Session)} == METHODS
     assert public(trionode.Node) - set(METHODS) == {"drain"}
-    assert public(trionode.Client) == set(METHODS)
+    assert public(trionode.Client) - set(METHODS) == {"host"}
     assert public(trionode.Ref) == {"id", "release"}
     assert (
         parameters(trionode.connect)
-        == "address=None, *, secret=None, tls=None, allow_pickle=True, code=None, env=None"
+        == "address=None, *, secret=None, tls=None, allow_pickle=True, code=None, env=None, reconnect=False"
     )
     assert parameters(trionode.testing.open_cluster) == "n, **options"
     assert parameters(trionode.open_node) == (

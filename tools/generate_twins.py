@@ -168,7 +168,9 @@ class Generator:
         definition = module.find(name)
         members = [self._docstring(definition)]
         for member in definition.body:
-            if isinstance(member, Function) and not member.name.startswith("_"):
+            if not isinstance(member, Function) or member.name.startswith("_"):
+                continue
+            if "property" not in map(ast.unparse, member.decorator_list):  # The base has those.
                 members.append(self._method(module, name, member))
         return f"class {name}({bases}):\n" + indent("\n".join(members))
 

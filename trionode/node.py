@@ -237,6 +237,7 @@ async def _start(parts: Parts, settings: Settings, gate: Gate, listeners: list[L
         parts.background.start_soon(gate.serve, listener, parts.accept)
     await parts.membership.join(settings.peers)
     await parts.name_sync.wait_in_step()
+    parts.started.set()
 
 
 async def _stop(parts: Parts, settings: Settings, started: bool) -> None:

@@ -266,9 +266,11 @@ class Parts:
             opener=opener,
             copy_check=self.copy_check,
         )
+        self.started = trio.Event()
         connect = partial(
             ClientConnection,
             cluster=cluster,
+            started=self.started,
             background=self.background,
             accounts=self.accounts,
             session_router=session_router,

@@ -1,5 +1,7 @@
 """An ASGI server under asyncio that swaps in new weights as a trainer publishes them.
 
+While its node restarts, it answers with the weights that it has, and then goes on from the newest.
+
 It needs a running node, and `pip install hypercorn`. Run as a script, it also plays the trainer and a caller.
 To serve for real: `hypercorn asgi_server:app`, or any other ASGI server.
 """
@@ -28,7 +30,7 @@ class App:
 
     async def live(self, receive, send) -> None:
         await receive()  # the server is starting
-        async with trionode.asyncio.connect() as client, asyncio.TaskGroup() as tasks:
+        async with trionode.asyncio.connect(reconnect=True) as client, asyncio.TaskGroup() as tasks:
             following = tasks.create_task(self.follow(client))
             await send({"type": "lifespan.startup.complete"})
             await receive()  # the server is stopping
@@ -38,7 +40,10 @@ class App:
     async def follow(self, client: trionode.asyncio.Client) -> None:
         async with client.watch(NAME) as versions:
             async for ref in versions:
-                self.model = await client.get(ref)
+                try:
+                    self.model = await client.get(ref)
+                except (trionode.ObjectLostError, trionode.PeerUnreachableError) as error:
+                    print(f"keeping the old weights until the next version: {error}")
 
     async def answer(self, send) -> None:
         model = self.model  # this request keeps one version, whatever arrives meanwhile

@@ -66,7 +66,8 @@ def cases():
         for kind in ASYNC_KINDS:
             yield kind, call
         yield pytest.param("asyncio client", call, marks=() if call in ("get", "put") else pytest.mark.slow)
-        yield pytest.param("asyncio node", call, marks=pytest.mark.slow)
+        for kind in "asyncio node", "reconnecting client":
+            yield pytest.param(kind, call, marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize(("kind", "call"), list(cases()))

@@ -16,12 +16,25 @@ from trionode.world import World
 ASYNC_KINDS = ["node", "socket client", "mapped client"]
 # The two share all but their opening, so one is enough for every run.
 ASYNCIO_KINDS = ["asyncio client", pytest.param("asyncio node", marks=pytest.mark.slow)]
-KINDS = [*ASYNC_KINDS, "blocking node", "blocking client", *ASYNCIO_KINDS]
+KINDS = [
+    *ASYNC_KINDS,
+    "blocking node",
+    "blocking client",
+    *ASYNCIO_KINDS,
+    pytest.param("reconnecting client", marks=pytest.mark.slow),
+]
 
 
-def connect_by_socket(address, *, allow_pickle=True):
+def connect_by_socket(address, *, allow_pickle=True, reconnect=False):
     """A client that cannot map its host's memory, as if it were on another machine."""
-    return run_client(host_address(address), load_secret(), None, allow_pickle, World(shared_memory=False))
+    return run_client(
+        host_address(address),
+        load_secret(),
+        None,
+        allow_pickle,
+        World(shared_memory=False),
+        reconnect=reconnect,
+    )
 
 
 class Awaited:
@@ -66,6 +79,9 @@ async def _in_thread(opener, *args, **options):
             await trio.to_thread.run_sync(session.close)
 
 
+connect_blocking = functools.partial(_in_thread, trionode.blocking.connect)
+
+
 @asynccontextmanager
 async def open_session(kind, *, allow_pickle=True, **options):
     """A session of this kind, whose node is named "here"."""
@@ -80,7 +96,8 @@ async def open_session(kind, *, allow_pickle=True, **options):
             connect = {
                 "socket client": connect_by_socket,
                 "mapped client": trionode.connect,
-                "blocking client": functools.partial(_in_thread, trionode.blocking.connect),
+                "blocking client": connect_blocking,
+                "reconnecting client": functools.partial(trionode.connect, reconnect=True),
                 "asyncio client": functools.partial(under_asyncio, trionode.asyncio.connect),
             }[kind]
             async with connect(host.address, allow_pickle=allow_pickle) as client:

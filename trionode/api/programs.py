@@ -33,6 +33,7 @@ class LargeParts:
         refs: dict[bytes, Ref[Any]] = {}
         for digest, part in parts:
             known = [program[digest] for program in (refs, *self._programs.values()) if digest in program]
+            known = [ref for ref in known if self._context.host.has_ref(ref._key)]
             refs[digest] = known[0] if known else await store(self._context, part)
         digests = tuple(digest for digest, _ in parts)
         self._programs[digests] = refs

@@ -38,8 +38,8 @@ class Session:
     A session owns its refs, watches and inboxes, and the tasks that it submitted. They end when it closes.
 
     Besides the errors that each method lists, any may raise ``ClosedError`` once the session is closed,
-    ``PeerUnreachableError`` once a client's link to its host has ended, and ``TypeError`` for an argument of
-    the wrong type.
+    ``PeerUnreachableError`` when a client has lost its host, and ``TypeError`` for an argument of the wrong
+    type.
 
     Any task of the trio run that opened it may call it. Time limits are the caller's cancel scopes.
     A cancelled call harms nothing, but a cancelled change may have happened.

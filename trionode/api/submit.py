@@ -122,7 +122,7 @@ class TaskSubmitter:
         source = None
         if context.environment.snapshot is not None:
             source = len(refs)  # It must be the last.
-            refs.append(self._source or await self._store_source(context.environment.snapshot.payload))
+            refs.append(await self._stored_source(context.environment.snapshot.payload))
 
         log_level, logger_levels = LEVELS.read()
         spec = Spec(
@@ -147,9 +147,12 @@ class TaskSubmitter:
         answer = await context.host.call(Submit(spec, function_blob, ids, retries, on, PYTHON), Refs)
         return [Ref(context.host, id, program.classes) for id in answer.ids]
 
-    async def _store_source(self, payload: Encoded) -> Ref[Any]:
+    async def _stored_source(self, payload: Encoded) -> Ref[Any]:
+        host = self._context.host
+        if self._source is not None and host.has_ref(self._source._key):
+            return self._source
         async with self._storing_source:
-            if self._source is None:
+            if self._source is None or not host.has_ref(self._source._key):
                 self._source = await store(self._context, payload)
             return self._source
 

@@ -32,8 +32,8 @@ class Session(SessionBase):
     A session owns its refs, watches and inboxes, and the tasks that it submitted. They end when it closes.
 
     Besides the errors that each method lists, any may raise ``ClosedError`` once the session is closed,
-    ``PeerUnreachableError`` once a client's link to its host has ended, and ``TypeError`` for an argument of
-    the wrong type.
+    ``PeerUnreachableError`` when a client has lost its host, and ``TypeError`` for an argument of the wrong
+    type.
 
     Any task of the event loop may call it. For a time limit, use ``asyncio.timeout``.
     A cancelled call harms nothing, but a cancelled change may have happened.
@@ -718,6 +718,7 @@ def connect(
     allow_pickle: bool = True,
     code: Code | None = None,
     env: Mapping[str, str] | None = None,
+    reconnect: bool = False,
 ) -> AbstractAsyncContextManager[Client]:
     """Attach to a running node, which becomes this client's host.
 
@@ -736,6 +737,9 @@ def connect(
         code: Packages and modules, by import name, and folders. They go to the workers as they are now, with
             their data files, less what ``.gitignore`` lists. Tasks import from them, and run in the first folder.
         env: Environment variables for this session's tasks.
+        reconnect: Whether to outlive the host's restart. Calls then wait up to 30 s for it, and ``watch`` and
+            ``wait=True`` without end. A change that is under way raises, and may have happened. A ref works
+            again if its object still exists. The first connection is not waited for.
 
     Returns:
         A context manager that gives the ``Client``, and closes it when the block ends.
@@ -748,7 +752,13 @@ def connect(
         LimitError: ``code`` or ``env`` is too large.
     """
     return Client(
-        address=address, secret=secret, tls=tls, allow_pickle=allow_pickle, code=code, env=env
+        address=address,
+        secret=secret,
+        tls=tls,
+        allow_pickle=allow_pickle,
+        code=code,
+        env=env,
+        reconnect=reconnect,
     )._opened()
 
 

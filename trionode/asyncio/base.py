@@ -120,9 +120,6 @@ def _close_at_exit(portal_ref: "weakref.ref[Portal]", wait_s: float | None) -> N
 
 
 class ClientBase(SessionBase):
-    host: str
-    """The name of the host."""
-
     def __init__(
         self,
         address: str | None,
@@ -131,17 +128,26 @@ class ClientBase(SessionBase):
         allow_pickle: bool,
         code: Code | None,
         env: Mapping[str, str] | None,
+        reconnect: bool,
     ) -> None:
         super().__init__(EXIT_S)
         self._options = ClientOptions(
-            host_address(address), load_secret(secret), tls, allow_pickle, Environment(code, env)
+            host_address(address), load_secret(secret), tls, allow_pickle, Environment(code, env), reconnect
         )
+        self._known_host: str | None = None
+
+    @property
+    def host(self) -> str:
+        """The name of the host. One that restarts may have another."""
+        if self._portal is None:
+            return cast(str, self._known_host)
+        return cast(Client, self._portal.session).host
 
     def _opening(self) -> _Opening:
-        return self._options.open()
+        return self._options.open(self._known_host)
 
     def _on_open(self, session: Session) -> None:
-        self.host = cast(Client, session).host
+        self._known_host = cast(Client, session).host
 
     def __repr__(self) -> str:
         return f"<trionode.asyncio.Client of {self.host!r}>"

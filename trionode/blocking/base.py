@@ -170,9 +170,6 @@ def _is_patient(timeout: float | None) -> bool:
 
 
 class ClientBase(SessionBase):
-    host: str
-    """The name of the host."""
-
     def __init__(
         self,
         address: str | None,
@@ -181,16 +178,23 @@ class ClientBase(SessionBase):
         allow_pickle: bool,
         code: Code | None,
         env: Mapping[str, str] | None,
+        reconnect: bool,
         timeout: float | None,
     ) -> None:
         self._options = ClientOptions(
-            host_address(address), load_secret(secret), tls, allow_pickle, Environment(code, env)
+            host_address(address), load_secret(secret), tls, allow_pickle, Environment(code, env), reconnect
         )
-        client = cast(Client, self._start(self._connect(), timeout, EXIT_S))
-        self.host = client.host
+        self._known_host: str | None = None
+        self._start(self._connect(), timeout, EXIT_S)
+        self._known_host = self.host
+
+    @property
+    def host(self) -> str:
+        """The name of the host. One that restarts may have another."""
+        return cast(Client, self._portal.session).host
 
     def _connect(self) -> _Opening:
-        return self._options.open()
+        return self._options.open(self._known_host)
 
     def __repr__(self) -> str:
         return f"<trionode.blocking.Client of {self.host!r}>"

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from ..api.session import Session
     from ..client.connect import Client
 
+_FOLLOWERS = ("watch", "top")  # These run until they are stopped, so they outlive a restart of their node.
+
 
 def node_option(command: F) -> F:
     return setting("--node", type=ADDRESS, help="The node to use; by default 127.0.0.1:7470.")(command)
@@ -38,11 +40,13 @@ def read_secret(path: str | None) -> str | None:
     return None if path is None else read_secret_file(path).reveal()
 
 
-def open_client(address: str | None, secret: str | None, tls: bool) -> "AbstractAsyncContextManager[Client]":
+def open_client(
+    address: str | None, secret: str | None, tls: bool, *, reconnect: bool = False
+) -> "AbstractAsyncContextManager[Client]":
     from ..client.connect import connect
 
     # No command needs a pickle's value, and looking at an object must not run its code.
-    return connect(address, secret=secret, tls=tls or None, allow_pickle=False)
+    return connect(address, secret=secret, tls=tls or None, allow_pickle=False, reconnect=reconnect)
 
 
 def node_name(session: "Session") -> str:
@@ -61,7 +65,9 @@ def as_client(command: Command) -> click.Command:
     @secret_option
     async def connected(node: str | None, tls: bool, secret_file: str | None, **params: Any) -> None:
         assert command.callback is not None
-        async with open_client(node, read_secret(secret_file), tls) as client:
+        async with open_client(
+            node, read_secret(secret_file), tls, reconnect=command.name in _FOLLOWERS
+        ) as client:
             await command.callback(client, **params)
 
     return connected

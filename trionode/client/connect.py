@@ -10,14 +10,16 @@ from functools import partial
 from ..api.environment import Environment
 from ..api.session import Session
 from ..api.trio_only import TrioOnly
-from ..concurrency import open_background
+from ..concurrency import Background, open_background
 from ..errors import PeerUnreachableError
+from ..host.interface import Host
 from ..net.addresses import DEFAULT_PORT, Address, parse_address
 from ..net.auth.gate import Gate
 from ..net.auth.secret import Secret, load_secret
 from ..tasks.code.entries import Code
 from ..wire.handshake import Identity
 from ..world import World
+from .reconnecting_host import ReconnectingHost
 from .remote_host import RemoteHost
 
 
@@ -27,12 +29,13 @@ class Client(Session):
     It has no store of its own. What it names outlives it, for as long as the host runs.
     """
 
-    host: str
-    """The name of the host."""
-
-    def __init__(self, host: RemoteHost, world: World, allow_pickle: bool, environment: Environment) -> None:
+    def __init__(self, host: Host, world: World, allow_pickle: bool, environment: Environment) -> None:
         super().__init__(host, world.run_thread, allow_pickle, environment)
-        self.host = host.name
+
+    @property
+    def host(self) -> str:
+        """The name of the host. One that restarts may have another."""
+        return self._host.name
 
     def __repr__(self) -> str:
         return f"<trionode.Client of {self.host!r}>"
@@ -46,6 +49,7 @@ def connect(
     allow_pickle: bool = True,
     code: Code | None = None,
     env: Mapping[str, str] | None = None,
+    reconnect: bool = False,
 ) -> AbstractAsyncContextManager[Client]:
     """Attach to a running node, which becomes this client's host.
 
@@ -64,6 +68,9 @@ def connect(
         code: Packages and modules, by import name, and folders. They go to the workers as they are now, with
             their data files, less what ``.gitignore`` lists. Tasks import from them, and run in the first folder.
         env: Environment variables for this session's tasks.
+        reconnect: Whether to outlive the host's restart. Calls then wait up to 30 s for it, and ``watch`` and
+            ``wait=True`` without end. A change that is under way raises, and may have happened. A ref works
+            again if its object still exists. The first connection is not waited for.
 
     Returns:
         A context manager that gives the ``Client``, and closes it when the block ends.
@@ -76,7 +83,7 @@ def connect(
         LimitError: ``code`` or ``env`` is too large.
     """
     options = ClientOptions(
-        host_address(address), load_secret(secret), tls, allow_pickle, Environment(code, env)
+        host_address(address), load_secret(secret), tls, allow_pickle, Environment(code, env), reconnect
     )
     return TrioOnly("connect", options.open())
 
@@ -90,9 +97,19 @@ class ClientOptions:
     tls: bool | None
     allow_pickle: bool
     environment: Environment
+    reconnect: bool = False
 
-    def open(self) -> AbstractAsyncContextManager[Client]:
-        return run_client(self.address, self.secret, self.tls, self.allow_pickle, World(), self.environment)
+    def open(self, known_host: str | None = None) -> AbstractAsyncContextManager[Client]:
+        return run_client(
+            self.address,
+            self.secret,
+            self.tls,
+            self.allow_pickle,
+            World(),
+            self.environment,
+            reconnect=self.reconnect,
+            known_host=known_host,
+        )
 
 
 def host_address(address: str | None) -> Address:
@@ -108,6 +125,32 @@ def _process_label() -> str:
     return f"{program or 'python'} (pid {os.getpid()})"
 
 
+async def _attach(
+    address: Address, secret: Secret, tls: bool | None, world: World, background: Background
+) -> RemoteHost:
+    """Dial the host, and run the link to it in the background until it ends."""
+    # The host takes a second connection from one identity for a shortcut, so each link has its own.
+    identity = Identity("client", "client", world.random.getrandbits(64))
+    gate = Gate(world.network, secret, identity, tls=tls, random_bytes=world.random.randbytes)
+    try:
+        stream, node = await gate.dial(address)
+    except PeerUnreachableError as error:
+        if address.is_loopback and isinstance(error.__cause__, ConnectionRefusedError):
+            raise PeerUnreachableError(
+                f"no node is listening at {address}: start one with `trionode run`, "
+                "or give the address of another (--node, on the command line)"
+            ) from error.__cause__
+        raise
+    host = RemoteHost(stream, node, world.run_thread)
+    background.start_soon(host.run)
+    try:
+        await host.greet(_process_label(), partial(gate.dial, address), map_memory=world.shared_memory)
+    except BaseException:
+        host.close()
+        raise
+    return host
+
+
 @asynccontextmanager
 async def run_client(
     address: Address,
@@ -116,26 +159,27 @@ async def run_client(
     allow_pickle: bool,
     world: World,
     environment: Environment | None = None,
+    *,
+    reconnect: bool = False,
+    known_host: str | None = None,
 ) -> AsyncIterator[Client]:
-    """Dial the host, and run the link to it in the background for the length of the block."""
+    """A client for the length of the block.
+
+    One that reconnects, and had ``known_host`` in another process, leaves it to its calls to wait for a link.
+    """
     environment = environment or Environment()
     await environment.take_snapshot(world.run_thread)
-    identity = Identity("client", "client", world.random.getrandbits(64))
-    gate = Gate(world.network, secret, identity, tls=tls, random_bytes=world.random.randbytes)
     async with open_background() as background:
+        attach = partial(_attach, address, secret, tls, world, background)
+        host: RemoteHost | ReconnectingHost
+        if reconnect:
+            host = ReconnectingHost(known_host or str(address), attach)
+            if known_host is None:
+                host.use(await attach())
+            background.keep_running(host.run)
+        else:
+            host = await attach()
         try:
-            stream, node = await gate.dial(address)
-        except PeerUnreachableError as error:
-            if address.is_loopback and isinstance(error.__cause__, ConnectionRefusedError):
-                raise PeerUnreachableError(
-                    f"no node is listening at {address}: start one with `trionode run`, "
-                    "or give the address of another (--node, on the command line)"
-                ) from error.__cause__
-            raise
-        host = RemoteHost(stream, node, world.run_thread)
-        background.start_soon(host.run)
-        try:
-            await host.greet(_process_label(), partial(gate.dial, address), map_memory=world.shared_memory)
             background.start_soon(host.run_sweeper)
             yield Client(host, world, allow_pickle, environment)
         finally:

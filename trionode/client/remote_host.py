@@ -54,6 +54,7 @@ class RemoteHost(Host):
             on_unwanted=partial(_UNWANTED_ANSWERS.dispatch, self),
         )
         self.segment: Segment | None = None  # The host's arena, if this process can map it.
+        self.ended = trio.Event()  # Set once the link and its tasks have.
         self._identity = identity
         self._scheduler = Scheduler()
         self._outlet = ClientOutlet(self._scheduler, self.link)
@@ -76,6 +77,7 @@ class RemoteHost(Host):
             await self.link.run()
         finally:
             self._outlet.close()
+            self.ended.set()
 
     async def greet(self, label: str, dial_again: Dial, *, map_memory: bool) -> None:
         """Learn the host's terms, and start the tasks that depend on them. ``run`` must have been started."""

@@ -42,6 +42,7 @@ class ClientConnection:
         stream: Stream,
         *,
         cluster: Cluster,
+        started: trio.Event,
         background: Background,
         accounts: Accounts,
         session_router: Router[Caller],
@@ -51,11 +52,12 @@ class ClientConnection:
         self.link = Link(stream, DIALECT, self._handle, "a client")
         self.account = accounts.open("a client", self._print)
         self._timing = cluster.timing
+        self._started = started
         self._store = new_objects.store
         self._session_router = session_router
         self._downloads = open_downloads(self.account, self.link)
         self._router = Router[Caller](
-            {ask.Hello: self._on_hello, ask.List: self._on_list},
+            {ask.Hello: self._on_hello, ask.AwaitStart: self._on_await_start, ask.List: self._on_list},
             self._downloads.routes,
             Uploads(self.account, self.link, new_objects, background).routes,
             otherwise=session_router.dispatch,
@@ -94,6 +96,9 @@ class ClientConnection:
         if segment.fd is not None:
             arena = ask.ArenaAccess(segment.path, segment.title, segment.size, self.account.number)
         return ask.Welcome(self._timing.timeout_s, arena)
+
+    async def _on_await_start(self, caller: Caller, message: ask.AwaitStart) -> None:
+        await self._started.wait()
 
     async def _on_list(self, caller: Caller, message: ask.List) -> Message | None:
         async with self._listing_slots:

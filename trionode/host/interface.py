@@ -30,7 +30,8 @@ _GATHER_S = 0.005  # While refs keep ending, they are gathered for this long, to
 
 
 class Host(ABC):
-    """A session's way to its node: ``LocalHost`` in the node's own process, and ``RemoteHost`` in a client.
+    """A session's way to its node: ``LocalHost`` in the node's own process, and in a client ``RemoteHost``, or a
+    ``ReconnectingHost`` over one after another.
 
     It owns the refs and handles that have ended and that the node has yet to be told of. Every call tells it
     first, and ``run_sweeper`` does when no call comes. Its methods are for the event loop that made it, except
@@ -77,6 +78,10 @@ class Host(ABC):
     @abstractmethod
     def tell(self, message: Message, *, call_follows: bool = False) -> None:
         """Say something that has no answer. With ``call_follows``, it may wait to travel with that call."""
+
+    def has_ref(self, id: bytes) -> bool:
+        """Whether the node still counts a live ref of the session's. It forgets them when a client's link ends."""
+        return True
 
     # For blocking callers, from any thread. None means that the call needs the event loop after all.
 

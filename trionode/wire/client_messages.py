@@ -52,6 +52,10 @@ class ArenaMapped(Message, tag="arena_mapped"):
     """The client has mapped the arena."""
 
 
+class AwaitStart(Message, tag="await_start"):
+    """Wait until the host has tried its peers, and its names are in step with theirs. → Ok"""
+
+
 class Beat(Message, tag="beat"):
     """The host is alive. It is sent at each tick when nothing else is."""
 

@@ -52,7 +52,7 @@ async def shell(
             session = await stack.enter_async_context(_own_node(seeds, secret, tls, no_delta))
         else:
             try:
-                session = await stack.enter_async_context(open_client(node, secret, tls))
+                session = await stack.enter_async_context(open_client(node, secret, tls, reconnect=True))
                 if was_typed(context, "no_delta"):
                     note(
                         "warning: --no-delta has no effect on a node that is running: give it to `trionode run`"

@@ -11,12 +11,15 @@ from typing import TYPE_CHECKING
 import click
 import trio
 
+from ...concurrency import for_each
+from ...errors import PeerUnreachableError
 from ...store.copy import format_size
 from ...web.cluster import LARGEST
 from ...wire.status import NodeStatus
 from .. import status_text
 from ..arguments import json_option
 from ..command_classes import Command
+from ..connection import node_name
 from ..output import (
     Line,
     Styled,
@@ -35,6 +38,7 @@ if TYPE_CHECKING:
     from ...api.session import Session
 
 _INTERVAL_S = 1.0
+_LATE_S = 3.0  # A picture this old is taken down.
 
 _CLEAR_SCREEN = "\x1b[H\x1b[J"
 _ENTER_FULL_SCREEN = "\x1b[?1049h\x1b[?25l"  # Switches to the alternate screen, and hides the cursor.
@@ -58,20 +62,48 @@ async def top(session: "Session", as_json: bool) -> None:
 
 
 async def _show_live(session: "Session", nodes: Sequence[NodeStatus]) -> None:
+    async def leave_on_q() -> None:
+        await _wait_for_q()
+        showing.cancel()
+
+    async def draw() -> None:
+        await _keep_drawing(session, nodes)
+
+    with _whole_screen(), trio.CancelScope() as showing:
+        await for_each([leave_on_q, draw], lambda half: half())
+
+
+async def _keep_drawing(session: "Session", nodes: Sequence[NodeStatus]) -> None:
     traffic = _Traffic()
-    with _whole_screen():
-        while True:
-            traffic.add(nodes)
-            title = [
-                Styled("trionode", bold=True),
-                f"  {status_text.summary(nodes)}  ",
-                Styled("q leaves", dim=True),
-            ]
-            await _draw([title, traffic.plot(), *_body(nodes, traffic.rates)])
-            with trio.move_on_after(_INTERVAL_S):
-                await _wait_for_q()
-                return
-            nodes = await status_text.ask_cluster(session)
+    while True:
+        traffic.add(nodes)
+        await _draw([_title(status_text.summary(nodes)), traffic.plot(), *_body(nodes, traffic.rates)])
+        await trio.sleep(_INTERVAL_S)
+        nodes = await _next_status(session)
+
+
+async def _next_status(session: "Session") -> Sequence[NodeStatus]:
+    """While the node is away, the screen says so, in place of a picture that is no longer true."""
+    nodes: Sequence[NodeStatus] = []
+
+    async def ask() -> None:
+        nonlocal nodes
+        while not nodes:
+            with contextlib.suppress(PeerUnreachableError):  # The client has waited as long as a call may.
+                nodes = await status_text.ask_cluster(session)
+        asking.cancel()
+
+    async def say_if_late() -> None:
+        await trio.sleep(_LATE_S)
+        await _draw([_title(f"waiting for {node_name(session)}")])
+
+    with trio.CancelScope() as asking:
+        await for_each([ask, say_if_late], lambda half: half())
+    return nodes
+
+
+def _title(summary: str) -> Line:
+    return [Styled("trionode", bold=True), f"  {summary}  ", Styled("q leaves", dim=True)]
 
 
 def _body(nodes: Sequence[NodeStatus], rates: status_text.NodeRates | None) -> list[Line]:

@@ -4,9 +4,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ...errors import ObjectLostError, PeerUnreachableError
 from ..arguments import NAME, PATH, json_option
 from ..command_classes import Command
 from ..object_info import announce, describe
+from ..output import note
 from ..path_follower import PathFollower
 
 if TYPE_CHECKING:
@@ -33,5 +35,8 @@ async def watch(
             await PathFollower(session, name, output, command, as_json).follow(versions)
         else:
             async for ref in versions:
-                await announce(await describe(session, ref, name), None, as_json)
+                try:
+                    await announce(await describe(session, ref, name), None, as_json)
+                except (ObjectLostError, PeerUnreachableError) as error:  # The node went away just now.
+                    note(f"warning: a version of {name} is skipped: {error}")
                 ref.release()  # Otherwise a deleted object would live until the next version.
