@@ -14,7 +14,7 @@ TaskError TaskTimeoutError TrionodeError UnschedulableError WorkerCrashedError""
 
 RECORDS = {
     "Entry": "key size dtype shape",
-    "ObjectInfo": "id name size kind checksum owner holders",
+    "ObjectInfo": "id name size kind checksum owner holders version created metadata keepers",
     "PeerInfo": "name address alive workers",
     "Progress": "peer done_bytes total_bytes",
     "Statistics": "bytes_sent bytes_received bytes_sent_from_memory bytes_sent_from_disk chunks_sent "
@@ -22,9 +22,11 @@ RECORDS = {
 }
 
 METHODS = {
-    "put": "value, *, name=None, replace=False, copies=1, copy=True, base=None, progress=None",
+    "put": "value, *, name=None, replace=False, copies=1, copy=True, base=None, keep=None, "
+    "metadata=None, progress=None",
     "put_many": "values, *, progress=None",
-    "put_path": "path, *, name=None, replace=False, copies=1, base=None, exclude=(), links='follow', progress=None",
+    "put_path": "path, *, name=None, replace=False, copies=1, base=None, keep=None, "
+    "metadata=None, exclude=(), links='follow', progress=None",
     "get": "obj, *, keys=None, rows=None, wait=False, copy=False, progress=None",
     "contents": "obj",
     "get_many": "objs, *, copy=False, progress=None",
@@ -33,8 +35,9 @@ METHODS = {
     "push": "objs, to, *, inbox=None, progress=None",
     "broadcast": "objs, *, progress=None",
     "open_inbox": "inbox, *, buffer=16",
-    "publish": "ref, name, *, replace=False",
-    "lookup": "name, *, wait=False",
+    "publish": "ref, name, *, replace=False, keep=None, metadata=None",
+    "lookup": "name, *, version=None, wait=False",
+    "history": "name",
     "delete": "name",
     "watch": "name",
     "stat": "obj",

@@ -1,6 +1,6 @@
 """The frozen records that calls return."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 Kind = str
@@ -9,7 +9,7 @@ Kind = str
 
 @dataclass(frozen=True, slots=True)
 class ObjectInfo:
-    """What ``stat`` and ``ls`` know of an object without fetching it."""
+    """What ``stat``, ``ls`` and ``history`` know of an object without fetching it."""
 
     id: str
     name: str | None
@@ -22,6 +22,14 @@ class ObjectInfo:
     """The name of the node that put the object, or that submitted its task."""
     holders: tuple[str, ...]
     """The names of the nodes that have a copy."""
+    version: int | None = None
+    """Which version of the name this is, counted from 1. None for a ref."""
+    created: float | None = None
+    """When the version got the name, as ``time.time`` gives it. None for a ref, or if it was not recorded."""
+    metadata: dict[str, Any] = field(default_factory=dict, hash=False)
+    """What was given with the version. Empty for a ref."""
+    keepers: tuple[str, ...] = ()
+    """The holders that have just said that their copy is kept, and not only cached."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -99,7 +99,7 @@ class Parts:
         self.membership = Membership(cluster, self.liveness, self.peer_router, gate, background, world.random)
         self._make_objects()
         self._make_patches(enabled=delta)
-        self._make_names()
+        self._make_names(world)
         self._make_tasks(worker_environment, world)
         self._make_host()
         for routes in (
@@ -165,7 +165,7 @@ class Parts:
             self.cluster.timing, registry, self.fetcher, self.reading, self.traffic, self.bases, table, work
         )
 
-    def _make_names(self) -> None:
+    def _make_names(self, world: World) -> None:
         cluster = self.cluster
         registry = self.registry
         self.name_service = NameService(
@@ -182,6 +182,7 @@ class Parts:
             self.fetcher,
             self.keeper,
             self.pusher,
+            world.unix_time,
         )
         self.repair = Repair(
             cluster, registry, self.holds, self.name_service, self.keeper, self.pusher, self.repair_due
@@ -243,14 +244,22 @@ class Parts:
             self.accounts,
             self.memory_use,
         )
+        listing = ListingCalls(cluster, registry, resolver, self.holds, table)
         session_router = Router[Caller](
             self.accounts.routes,
             new_objects.routes,
             ObjectCalls(cluster, resolver, self.fetcher, self.pusher, self.inboxes).routes,
             NameCalls(
-                cluster, registry, resolver, self.holds, self.pusher, self.name_service, self.publisher
+                cluster,
+                registry,
+                resolver,
+                self.holds,
+                self.pusher,
+                self.name_service,
+                self.publisher,
+                listing,
             ).routes,
-            ListingCalls(cluster, registry, resolver, self.holds, table).routes,
+            listing.routes,
             TaskCalls(resolver, self.owner).routes,
             self.foreign_refs.routes,
             self.inspector.routes,

@@ -3,6 +3,7 @@
 import errno
 import functools
 import logging
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -108,7 +109,7 @@ class Threads:
 
 @dataclass
 class World:
-    """The defaults are the real network, threads, disk and processes."""
+    """The defaults are the real network, threads, disk, processes and time of day."""
 
     network: Network = field(default_factory=TcpNetwork)
     random: Random = field(default_factory=SystemRandom)
@@ -116,5 +117,7 @@ class World:
     open_disk: Callable[[Path | None], Disk] = FolderDisk
     make_launcher: MakeLauncher = Templates
     shared_memory: bool = True
+    unix_time: Callable[[], float] = time.time
+    """Only ever shown to users. No decision depends on it, so nodes' clocks need not agree."""
     run_disk: RunThread = field(default_factory=lambda: Threads(abandon_on_cancel=True))
     """Has threads of its own, so that a stuck disk stops no other work. A cancelled caller leaves at once."""

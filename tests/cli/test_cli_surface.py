@@ -25,12 +25,15 @@ PARAMETERS = {
         --tls$TRIONODE_TLS --no-delta$TRIONODE_NO_DELTA
         --http=$TRIONODE_HTTP --secret-file=$TRIONODE_SECRET_FILE""",
     "shell": f"--peers=...$TRIONODE_PEERS --no-delta$TRIONODE_NO_DELTA {CLIENT}",
-    "put": f"[PATH] --text= --random= --name= --replace --copies=1 --base= --exclude=... --links=follow {CLIENT}",
-    "get": f"NAME -o/--output= --replace --wait --key=... {CLIENT}",
+    "put": f"""[PATH] --text= --random= --name= --replace --copies=1 --base= --keep= --meta=...
+        --exclude=... --links=follow {CLIENT}""",
+    "get": f"NAME -o/--output= --replace --version= --wait --key=... {CLIENT}",
     "contents": f"NAME {CLIENT}",
     "push": f"NAMES... --to=... --all --inbox= {CLIENT}",
     "ls": f"[PREFIX] {CLIENT}",
     "stat": f"NAME {CLIENT}",
+    "history": f"NAME {CLIENT}",
+    "rollback": f"NAME --version= {CLIENT}",
     "rm": f"NAMES... {CLIENT}",
     "watch": f"NAME -o/--output= --exec= {CLIENT}",
     "inbox": f"NAME -o/--output= {CLIENT}",
@@ -40,7 +43,7 @@ PARAMETERS = {
     "secret": "--set --secret-file=$TRIONODE_SECRET_FILE --json",
 }
 
-OBJECT = "id name size kind checksum owner holders"
+OBJECT = "id name size kind checksum owner holders version created metadata keepers"
 COPY = "id size kind kept in_memory on_disk names refs holds views spare"
 COUNTERS = """bytes_sent bytes_received bytes_sent_from_memory bytes_sent_from_disk chunks_sent scheduler_steps
     objects memory_used disk_used workers bytes_saved"""
@@ -68,7 +71,7 @@ def test_the_commands_and_their_parameters():
     assert found == {name: sorted(parameters.split()) for name, parameters in PARAMETERS.items()}
     assert (
         " ".join(command.name for command in COMMANDS)
-        == "put get push ls stat contents rm watch inbox peers stats top"
+        == "put get push ls stat contents history rollback rm watch inbox peers stats top"
     )
 
 
@@ -95,6 +98,9 @@ def test_the_json_of_the_commands_that_end(alpha):
         "get x -o saved": f"{OBJECT} path seconds",
         "push x --all": "names to size seconds",
         "ls": OBJECT,
+        "put --text ho --name x --replace --keep 2": f"{OBJECT} seconds",
+        "history x": OBJECT,
+        "rollback x": f"{OBJECT} restored",
         "peers": "name address alive workers",
         "stat x": f"{OBJECT} copy",
         "stats": f"name {COUNTERS} nodes",
@@ -104,7 +110,7 @@ def test_the_json_of_the_commands_that_end(alpha):
     lines = cli("shell", "--json", input="\n".join(script).encode()).stdout.splitlines()
     results = dict(zip(script, map(json.loads, lines), strict=True))
     for line, keys in script.items():
-        assert_keys(results[line][0] if line in ("ls", "peers", "top") else results[line], keys)
+        assert_keys(results[line][0] if line in ("ls", "history x", "peers", "top") else results[line], keys)
     assert_keys(results["stat x"]["copy"], COPY)
     node = results["stats"]["nodes"][0]
     assert_keys(node, NODE)

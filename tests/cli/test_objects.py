@@ -29,9 +29,8 @@ def test_a_file_is_put_pushed_listed_fetched_and_removed(alpha, beta):
     Path("model.bin").write_bytes(data := os.urandom(9 * MiB + 1))
     assert cli_json("put", "model.bin")["holders"] == ["alpha"]
     assert b"pushed model.bin to beta" in cli("push", "model.bin", "--to", "beta").stdout
-    assert cli("ls", "mod").stdout.decode().splitlines()[1].split(None, 4) == [
-        "model.bin", "9.0", "MiB", "file", "alpha, beta",
-    ]  # fmt: skip
+    row = cli("ls", "mod").stdout.decode().splitlines()[1]
+    assert row.split()[:5] == ["model.bin", "9.0", "MiB", "file", "1"] and row.endswith(" s  alpha, beta")
     assert cli("get", "model.bin", "--node", beta.address).stdout == data
     assert "'missing'" in refusal("rm", "missing", "model.bin")
     assert alpha.call("ls") == []
@@ -203,6 +202,7 @@ def test_a_narrow_terminal_loses_columns_but_no_part_of_a_name(alpha):
     with terminal("ls", columns=30) as child:
         shown, _ = finish(child)
     assert "\x1b[1mNAME" in shown and shown.splitlines()[1] == "weights/模型/latest   1 B"
+    assert shown.splitlines()[2] == "1 name, 1 B"
 
 
 def test_a_closed_pipe_ends_a_command_quietly(alpha):

@@ -46,9 +46,14 @@ async def test_fields_from_the_future_change_neither_a_name_nor_its_digest():
     descriptor = Descriptor(b"i" * 16, 0, xxh3_64_intdigest(b""), "bytes", b"", "impostor")
     state = NameState("name", ((7, 1),), (Version(7, 1, descriptor, 1),))
     longer_descriptor = [*msgspec.structs.astuple(descriptor), "more"]
-    longer_state = ["name", [[7, 1]], [[7, 1, longer_descriptor, 1, False, {"created": 5}]], 3]
+    longer_state = [
+        "name",
+        [[7, 1]],
+        [[7, 1, longer_descriptor, 1, False, 1, None, b"", 1, [], {"signed": 5}]],
+        3,
+    ]
     async with trionode.open_node() as node, impostor(node) as later:
-        body = msgspec.msgpack.encode([1, ["names", [longer_state], {}, 0, {}, "more"]])
+        body = msgspec.msgpack.encode([1, ["names", [longer_state], {}, 0, {}, "", "more"]])
         await later.send_bytes(frames.frame_message(body))
         await eventually(node.ls)
         assert node._parts.name_service.table.state("name") == state

@@ -11,6 +11,7 @@ from tests.support.clusters import open_server, proxied_pair, random_bytes
 from tests.support.waiting import eventually, wait_alive
 from trionode import limits
 from trionode.testing import open_cluster
+from trionode.wire.objects import Version
 
 OLD, NEW = random_bytes(MiB, 1), random_bytes(MiB, 2)
 WRITES = "write", "sync", "commit", "remove"
@@ -194,9 +195,8 @@ async def test_a_version_whose_writer_was_cut_off_with_its_stamp_is_not_replaced
         async with script._parts.claims.claim("name") as stamp:
             proxy.refusing = True
             proxy.cut()
-            name_service.apply(
-                name_service.describe(name_service.table.propose("name", descriptor, 1, stamp))
-            )
+            version = Version(stamp.writer, stamp.serial, descriptor, 1)
+            name_service.apply(name_service.describe(name_service.table.propose("name", version)))
         await wait_alive(server)
         await server.put("from the server", name="name")
         proxy.refusing = False

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from trionode import limits
 from trionode.errors import ProtocolError
+from trionode.names.history import Naming, next_version
 from trionode.names.table import NameTable, check, merge
-from trionode.wire.objects import Descriptor, NameState, Version, make_id
+from trionode.wire.objects import Descriptor, EarlierVersion, NameState, Version, make_id
 
 
 def thing(number):
@@ -25,7 +26,8 @@ class Writer(NameTable):
 
 def change(table, name, descriptor):
     stamp = table.next_stamp(name, table.writer)
-    for state in table.propose(name, descriptor, 1, stamp) if descriptor else table.propose_delete(name):
+    version = next_version(table.resolve(name), stamp, descriptor, Naming(keep=3), 0.0)
+    for state in table.propose(name, version) if descriptor else table.propose_delete(name):
         check(state)
         table.apply(state)
 
@@ -155,6 +157,8 @@ GOOD = Version(1, 1, thing(1), 1)
         (((1, 1),), (replace(GOOD, serial=2),)),
         (((1, 1),), (replace(GOOD, serial=0),)),
         (((1, 1),), (GOOD, replace(GOOD, displaced=True))),
+        (((1, 1),), (replace(GOOD, earlier=(EarlierVersion(thing(2), 1, 1, None, b""),)),)),
+        (((1, 1),), (replace(GOOD, metadata=b"not msgpack"),)),
         (((1, 1), (1, 2)), ()),
         (((2, 1), (1, 1)), ()),
         (((1, 1), (2, 1)), (replace(GOOD, writer=2), GOOD)),

@@ -14,7 +14,8 @@ _TABLES = """
     store.copies store.memory_used store.disk_writer.space.used_bytes registry.records registry.releases
     fetcher.arrivals fetcher.pulls fetcher._unsearched fetcher._stranded
     fetcher.receiver.downloads sender._swarms._by_object sender._swarms._members
-    fetcher.receiver.patching store.spares bases._lines bases._names patch_maker._work._running
+    fetcher.receiver.patching store.spares bases._lines bases._names bases._histories
+    patch_maker._work._running
     patch_maker._table._by_target patch_maker._table._by_base patch_maker._table._in_use
     name_service._watchers claims._lines claims._names name_service.table.count
     pusher._lines pusher._queued inboxes._open inboxes._changed

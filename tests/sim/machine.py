@@ -196,4 +196,5 @@ def make_world(interface, rng, threads):
         run_thread=threads.run_thread,
         run_disk=threads.run_disk,
         shared_memory=False,
+        unix_time=trio.current_time,
     )

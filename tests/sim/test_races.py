@@ -9,6 +9,7 @@ from tests.sim import runtime
 from tests.sim.machine import Life, Machine
 from tests.sim.network import Network
 from tests.sim.simulation import LIMITS
+from trionode.names.history import Naming
 
 
 def staged(story):
@@ -68,7 +69,9 @@ async def test_copies_are_restored_for_a_name_that_arrives_after_the_loss(nurser
     await node.push(ref, "n1")
     machines[1].life.crash(power_cut=False)
     await trio.sleep(3)
-    await services.publisher.assign("late", services.registry.records[ref._key], replace=False, copies=2)
+    await services.publisher.assign(
+        "late", services.registry.records[ref._key], Naming(copies=2), replace=False
+    )
     await trio.sleep(3)
     assert ref._key in machines[2].life.services.store.copies
 

@@ -103,6 +103,17 @@ def check_copies(copies: int | Literal["all"]) -> int | Literal["all"]:
     return check_count(copies, "copies, unless it is 'all',", 1)
 
 
+def check_keep(keep: int | None) -> int | None:
+    if keep is None:
+        return None
+    keep = check_count(keep, "keep (--keep)", 1)
+    if keep > limits.KEPT_VERSIONS:
+        raise LimitError(
+            f"a name keeps at most {limits.KEPT_VERSIONS} versions, not {keep}: give the others names of their own"
+        )
+    return keep
+
+
 def check_resources(resources: Mapping[str, float] | None) -> dict[str, float]:
     """Return the amounts as floats, sorted by name."""
     with suppress(AttributeError, TypeError, ValueError):

@@ -84,8 +84,8 @@ class SessionContext:
             error.args = (str(error).replace(f"{INSTALL_IT}\n", f"{cure}\n", 1),)
         return cause
 
-    async def lookup(self, name: str, wait: bool = False) -> Ref[Any]:
-        answer = await self.ask(ask.Lookup(check_name(name), wait), Refs)
+    async def lookup(self, name: str, wait: bool = False, version: int | None = None) -> Ref[Any]:
+        answer = await self.ask(ask.Lookup(check_name(name), wait, number=version), Refs)
         return Ref(self.host, answer.ids[0])
 
     async def describe(self, id: bytes) -> Descriptor:

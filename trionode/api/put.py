@@ -3,7 +3,7 @@
 Small objects go in a message, in batches. A large one is written into the host's store.
 """
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from itertools import repeat
 from typing import Any, Literal, NamedTuple
@@ -12,16 +12,17 @@ import numpy as np
 import trio
 
 from .. import limits, values
-from ..errors import ObjectNotFoundError
+from ..errors import ConfigError, ObjectNotFoundError
 from ..net.link import OnProgress
 from ..store.memory.mapping import scratch
 from ..values import Encoded, Links, Payload
 from ..wire import client_messages as ask
 from ..wire.client_messages import Refs
 from ..wire.messages import Ok
+from ..wire.metadata import encode_metadata
 from ..wire.status import Receipts
 from ..wire.work import Blob
-from .checks import check_copies, check_name
+from .checks import check_copies, check_keep, check_name
 from .context import Obj, SessionContext
 from .get_path import PathLike
 from .loop_time import TINY_BYTES, LoopTime
@@ -43,6 +44,8 @@ class PutOptions(NamedTuple):
     copies: Copies
     base: Obj | None
     progress: ProgressCallback | None
+    keep: int | None
+    metadata: Mapping[str, Any] | None
 
 
 def encode_briefly(context: SessionContext, value: object) -> Encoded | None:
@@ -91,6 +94,10 @@ async def store_and_publish(
     """Store the payload, have ``copies`` nodes keep it, and only then give it the name."""
     name = None if options.name is None else check_name(options.name)
     copies = check_copies(options.copies)
+    keep = check_keep(options.keep)
+    metadata = encode_metadata(options.metadata)
+    if name is None and (keep is not None or metadata):
+        raise ConfigError("keep and metadata belong to a name: give name= too, or give them to publish")
     if name is not None and not options.replace and payload.size >= limits.SMALL_BYTES:
         # This only saves storing a large object in vain. Publishing checks again.
         await context.ask(ask.CheckFree(name), Ok)
@@ -101,7 +108,9 @@ async def store_and_publish(
             with Reporting(options.progress) as report:
                 ref = await store(context, payload, borrow, report)
                 if name is not None or copies != 1 or base is not None:
-                    message = ask.Publish(ref._key, name, bool(options.replace), copies, base=base)
+                    message = ask.Publish(
+                        ref._key, name, bool(options.replace), copies, base=base, keep=keep, metadata=metadata
+                    )
                     answer = await context.ask(message, ask.Copied, report)
                     warn_of_skipped(answer)
                     receipts = answer.receipts

@@ -18,8 +18,9 @@ from ..store.memory.segment import isolate_part
 from ..values import Links
 from ..wire import client_messages as ask
 from ..wire.messages import Ok
+from ..wire.metadata import encode_metadata
 from . import get, parts, push, put
-from .checks import ErrorTypes, check_count, check_many, check_name
+from .checks import ErrorTypes, check_count, check_keep, check_many, check_name
 from .context import Obj, SessionContext
 from .environment import Environment
 from .get_path import PathLike, get_path
@@ -64,6 +65,8 @@ class Session:
         copies: Copies = 1,
         copy: bool = True,
         base: Obj | None = None,
+        keep: int | None = None,
+        metadata: Mapping[str, Any] | None = None,
         progress: ProgressCallback | None = None,
     ) -> Ref[T]:
         """Store a value, on ``copies`` nodes, and then give it ``name``.
@@ -78,6 +81,8 @@ class Session:
             base: The ref or the name of an earlier object that this one resembles. A node that has that one then
                 receives only what differs, as it does when a name is replaced. This node, or the client's host,
                 needs a copy of it, and a name or a ref must keep it until this object has arrived.
+            keep: How many of its newest versions the name keeps, up to 100. At first that is 1, and None leaves it.
+            metadata: A JSON-like dict of up to 4 KiB, which ``stat``, ``ls`` and ``history`` give with this version.
             progress: Called with a ``Progress`` as bytes move. If it raises, so does this call.
 
         Returns:
@@ -88,18 +93,20 @@ class Session:
             ObjectNotFoundError: No object has the name ``base``, or that ref was released.
             StoreFullError: Neither the memory nor the disk budget has room.
             PeerUnreachableError: There are fewer live nodes than ``copies``.
-            ConfigError: The name is empty, or ``copies`` cannot be used.
-            LimitError: The object or the name is too large.
+            ConfigError: The name is empty, ``copies`` or ``keep`` cannot be used, or ``keep`` or ``metadata``
+                comes without a name.
+            LimitError: The object, the name, ``keep`` or ``metadata`` is too large.
             PickleRefusedError: The value needs pickle, and ``allow_pickle`` is false.
-            TypeError: The value cannot be pickled, or has a ref in it.
+            TypeError: The value cannot be pickled, or has a ref in it, or ``metadata`` is not JSON-like.
             ClosedError: The node is draining.
         """
         payload = put.encode_briefly(self._context, value)
         if payload is None:
             payload = await put.encode_big(self._context, value)
-        if name is None and copies == 1 and base is None and progress is None:
+        is_unnamed = name is None and keep is None and metadata is None
+        if is_unnamed and copies == 1 and base is None and progress is None:
             return await put.store(self._context, payload, borrow=not copy)
-        options = PutOptions(name, replace, copies, base, progress)
+        options = PutOptions(name, replace, copies, base, progress, keep, metadata)
         ref, _ = await put.store_and_publish(self._context, payload, options, borrow=not copy)
         return ref
 
@@ -133,6 +140,8 @@ class Session:
         replace: bool = False,
         copies: Copies = 1,
         base: Obj | None = None,
+        keep: int | None = None,
+        metadata: Mapping[str, Any] | None = None,
         exclude: Iterable[str] = (),
         links: Links = "follow",
         progress: ProgressCallback | None = None,
@@ -150,6 +159,8 @@ class Session:
             base: The ref or the name of an earlier object that this one resembles. A node that has that one then
                 receives only what differs, as it does when a name is replaced. This node, or the client's host,
                 needs a copy of it, and a name or a ref must keep it until this object has arrived.
+            keep: How many of its newest versions the name keeps, up to 100. At first that is 1, and None leaves it.
+            metadata: A JSON-like dict of up to 4 KiB, which ``stat``, ``ls`` and ``history`` give with this version.
             exclude: Globs for what to leave out of a folder, as in a ``.gitignore`` at its top.
             links: ``"follow"`` stores a link to a file as that file, and any other as a link. ``"keep"`` stores
                 every link inside the folder as a link.
@@ -166,10 +177,11 @@ class Session:
             PeerUnreachableError: There are fewer live nodes than ``copies``.
             ConfigError: A file is a device, a pipe or a socket, or is rewritten while it is read; or an
                 argument cannot be used.
-            LimitError: The object or the name is too large, or the folder has too many entries.
+            LimitError: The object, the name, ``keep`` or ``metadata`` is too large, or the folder has too many
+                entries.
             ClosedError: The node is draining.
         """
-        options = PutOptions(name, replace, copies, base, progress)
+        options = PutOptions(name, replace, copies, base, progress, keep, metadata)
         ref, _ = await put.store_path(self._context, path, exclude, links, options)
         return ref
 
@@ -441,45 +453,78 @@ class Session:
 
     # Names.
 
-    async def publish(self, ref: Ref[Any], name: str, *, replace: bool = False) -> None:
+    async def publish(
+        self,
+        ref: Ref[Any],
+        name: str,
+        *,
+        replace: bool = False,
+        keep: int | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
         """Give an object a name, which keeps it alive. Every responsive node sees it before this returns.
 
         Args:
             ref: The object. For a task's result, this waits for the task.
             name: Unicode text of up to 1,024 bytes.
             replace: Whether to take the name if it is in use.
+            keep: How many of its newest versions the name keeps, up to 100. At first that is 1, and None leaves it.
+            metadata: A JSON-like dict of up to 4 KiB, which ``stat``, ``ls`` and ``history`` give with this version.
 
         Raises:
             NameTakenError: The name is in use, and ``replace`` is false.
             ObjectNotFoundError: The ref was released.
             ObjectLostError: No node has a copy, and it cannot be rebuilt.
             StoreFullError: The object cannot be written to a data directory.
-            ConfigError: The name is empty.
-            LimitError: The name is too long, or the cluster has too many.
+            ConfigError: The name is empty, or ``keep`` is not a whole number from 1 up.
+            LimitError: The name, ``keep`` or ``metadata`` is too large, or the cluster has too many names.
             TaskError: It is the result of a task that raised. One that did not finish gives
                 ``WorkerCrashedError``, ``TaskTimeoutError``, ``TaskCancelledError`` or ``UnschedulableError``.
         """
         name = check_name(name)
+        keep = check_keep(keep)
+        encoded = encode_metadata(metadata)
         async with self._context.holding([ref]) as (id,):
-            await self._ask(ask.Publish(id, name, bool(replace), copies=1), ask.Copied)
+            message = ask.Publish(id, name, bool(replace), copies=1, keep=keep, metadata=encoded)
+            await self._ask(message, ask.Copied)
 
-    async def lookup(self, name: str, *, wait: bool = False) -> Ref[Any]:
-        """Find the object that has a name now, without fetching it.
+    async def lookup(self, name: str, *, version: int | None = None, wait: bool = False) -> Ref[Any]:
+        """Find the object that has a name now, or one of its kept versions, without fetching it.
 
         Args:
             name: The name.
-            wait: Whether to wait for a name that does not exist yet.
+            version: The number of a version, as ``history`` gives it. By default, the current one.
+            wait: Whether to wait for a name, or a version, that does not exist yet.
 
         Returns:
             A ref, which stays readable when the name moves on or is deleted.
 
         Raises:
-            ObjectNotFoundError: There is no such name, and ``wait`` is false.
+            ObjectNotFoundError: The version is no longer kept, or there is no such name or version and ``wait``
+                is false.
+            ConfigError: ``version`` is not a whole number from 1 up.
         """
-        return await self._context.lookup(name, bool(wait))
+        if version is not None:
+            version = check_count(version, "version", 1)
+        return await self._context.lookup(name, bool(wait), version)
+
+    async def history(self, name: str) -> list[ObjectInfo]:
+        """List the versions that a name keeps, without fetching them.
+
+        Args:
+            name: The name.
+
+        Returns:
+            A row for each version. The current one is first, and the oldest last.
+
+        Raises:
+            ObjectNotFoundError: There is no such name.
+        """
+        answer = await self._ask(ask.History(check_name(name)), ask.Infos)
+        return answer.infos
 
     async def delete(self, name: str) -> None:
-        """Remove a name. Its object is freed once no other name or ref points at it.
+        """Remove a name, with all its versions. An object is freed once no other name or ref points at it.
 
         Args:
             name: The name.
@@ -524,7 +569,8 @@ class Session:
             obj: A ref or a name.
 
         Returns:
-            Its id, size, kind, checksum, owner and holders.
+            Its id, size, kind, checksum, owner, holders and keepers. For a name, also its version, time and
+            metadata.
 
         Raises:
             ObjectNotFoundError: There is no such name, or the ref was released.

@@ -48,6 +48,8 @@ class Session(SessionBase):
         copies: Copies = 1,
         copy: bool = True,
         base: Obj | None = None,
+        keep: int | None = None,
+        metadata: Mapping[str, Any] | None = None,
         progress: ProgressCallback | None = None,
     ) -> Ref[T]:
         """Store a value, on ``copies`` nodes, and then give it ``name``.
@@ -62,6 +64,8 @@ class Session(SessionBase):
             base: The ref or the name of an earlier object that this one resembles. A node that has that one then
                 receives only what differs, as it does when a name is replaced. This node, or the client's host,
                 needs a copy of it, and a name or a ref must keep it until this object has arrived.
+            keep: How many of its newest versions the name keeps, up to 100. At first that is 1, and None leaves it.
+            metadata: A JSON-like dict of up to 4 KiB, which ``stat``, ``ls`` and ``history`` give with this version.
             progress: Called with a ``Progress`` as bytes move. If it raises, so does this call.
 
         Returns:
@@ -72,15 +76,24 @@ class Session(SessionBase):
             ObjectNotFoundError: No object has the name ``base``, or that ref was released.
             StoreFullError: Neither the memory nor the disk budget has room.
             PeerUnreachableError: There are fewer live nodes than ``copies``.
-            ConfigError: The name is empty, or ``copies`` cannot be used.
-            LimitError: The object or the name is too large.
+            ConfigError: The name is empty, ``copies`` or ``keep`` cannot be used, or ``keep`` or ``metadata``
+                comes without a name.
+            LimitError: The object, the name, ``keep`` or ``metadata`` is too large.
             PickleRefusedError: The value needs pickle, and ``allow_pickle`` is false.
-            TypeError: The value cannot be pickled, or has a ref in it.
+            TypeError: The value cannot be pickled, or has a ref in it, or ``metadata`` is not JSON-like.
             ClosedError: The node is draining.
         """
         return await self._run_reporting(
             lambda session, progress: session.put(
-                value, name=name, replace=replace, copies=copies, copy=copy, base=base, progress=progress
+                value,
+                name=name,
+                replace=replace,
+                copies=copies,
+                copy=copy,
+                base=base,
+                keep=keep,
+                metadata=metadata,
+                progress=progress,
             ),
             progress,
         )
@@ -117,6 +130,8 @@ class Session(SessionBase):
         replace: bool = False,
         copies: Copies = 1,
         base: Obj | None = None,
+        keep: int | None = None,
+        metadata: Mapping[str, Any] | None = None,
         exclude: Iterable[str] = (),
         links: Links = "follow",
         progress: ProgressCallback | None = None,
@@ -134,6 +149,8 @@ class Session(SessionBase):
             base: The ref or the name of an earlier object that this one resembles. A node that has that one then
                 receives only what differs, as it does when a name is replaced. This node, or the client's host,
                 needs a copy of it, and a name or a ref must keep it until this object has arrived.
+            keep: How many of its newest versions the name keeps, up to 100. At first that is 1, and None leaves it.
+            metadata: A JSON-like dict of up to 4 KiB, which ``stat``, ``ls`` and ``history`` give with this version.
             exclude: Globs for what to leave out of a folder, as in a ``.gitignore`` at its top.
             links: ``"follow"`` stores a link to a file as that file, and any other as a link. ``"keep"`` stores
                 every link inside the folder as a link.
@@ -150,7 +167,8 @@ class Session(SessionBase):
             PeerUnreachableError: There are fewer live nodes than ``copies``.
             ConfigError: A file is a device, a pipe or a socket, or is rewritten while it is read; or an
                 argument cannot be used.
-            LimitError: The object or the name is too large, or the folder has too many entries.
+            LimitError: The object, the name, ``keep`` or ``metadata`` is too large, or the folder has too many
+                entries.
             ClosedError: The node is draining.
         """
         exclude = self._drawn(exclude)
@@ -161,6 +179,8 @@ class Session(SessionBase):
                 replace=replace,
                 copies=copies,
                 base=base,
+                keep=keep,
+                metadata=metadata,
                 exclude=exclude,
                 links=links,
                 progress=progress,
@@ -421,43 +441,72 @@ class Session(SessionBase):
         """
         return self._iterate(lambda session: session.open_inbox(inbox, buffer=buffer))
 
-    async def publish(self, ref: Ref[Any], name: str, *, replace: bool = False) -> None:
+    async def publish(
+        self,
+        ref: Ref[Any],
+        name: str,
+        *,
+        replace: bool = False,
+        keep: int | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
         """Give an object a name, which keeps it alive. Every responsive node sees it before this returns.
 
         Args:
             ref: The object. For a task's result, this waits for the task.
             name: Unicode text of up to 1,024 bytes.
             replace: Whether to take the name if it is in use.
+            keep: How many of its newest versions the name keeps, up to 100. At first that is 1, and None leaves it.
+            metadata: A JSON-like dict of up to 4 KiB, which ``stat``, ``ls`` and ``history`` give with this version.
 
         Raises:
             NameTakenError: The name is in use, and ``replace`` is false.
             ObjectNotFoundError: The ref was released.
             ObjectLostError: No node has a copy, and it cannot be rebuilt.
             StoreFullError: The object cannot be written to a data directory.
-            ConfigError: The name is empty.
-            LimitError: The name is too long, or the cluster has too many.
+            ConfigError: The name is empty, or ``keep`` is not a whole number from 1 up.
+            LimitError: The name, ``keep`` or ``metadata`` is too large, or the cluster has too many names.
             TaskError: It is the result of a task that raised. One that did not finish gives
                 ``WorkerCrashedError``, ``TaskTimeoutError``, ``TaskCancelledError`` or ``UnschedulableError``.
         """
-        await self._run(lambda session: session.publish(ref, name, replace=replace))
+        await self._run(
+            lambda session: session.publish(ref, name, replace=replace, keep=keep, metadata=metadata)
+        )
 
-    async def lookup(self, name: str, *, wait: bool = False) -> Ref[Any]:
-        """Find the object that has a name now, without fetching it.
+    async def lookup(self, name: str, *, version: int | None = None, wait: bool = False) -> Ref[Any]:
+        """Find the object that has a name now, or one of its kept versions, without fetching it.
 
         Args:
             name: The name.
-            wait: Whether to wait for a name that does not exist yet.
+            version: The number of a version, as ``history`` gives it. By default, the current one.
+            wait: Whether to wait for a name, or a version, that does not exist yet.
 
         Returns:
             A ref, which stays readable when the name moves on or is deleted.
 
         Raises:
-            ObjectNotFoundError: There is no such name, and ``wait`` is false.
+            ObjectNotFoundError: The version is no longer kept, or there is no such name or version and ``wait``
+                is false.
+            ConfigError: ``version`` is not a whole number from 1 up.
         """
-        return await self._run(lambda session: session.lookup(name, wait=wait))
+        return await self._run(lambda session: session.lookup(name, version=version, wait=wait))
+
+    async def history(self, name: str) -> list[ObjectInfo]:
+        """List the versions that a name keeps, without fetching them.
+
+        Args:
+            name: The name.
+
+        Returns:
+            A row for each version. The current one is first, and the oldest last.
+
+        Raises:
+            ObjectNotFoundError: There is no such name.
+        """
+        return await self._run(lambda session: session.history(name))
 
     async def delete(self, name: str) -> None:
-        """Remove a name. Its object is freed once no other name or ref points at it.
+        """Remove a name, with all its versions. An object is freed once no other name or ref points at it.
 
         Args:
             name: The name.
@@ -496,7 +545,8 @@ class Session(SessionBase):
             obj: A ref or a name.
 
         Returns:
-            Its id, size, kind, checksum, owner and holders.
+            Its id, size, kind, checksum, owner, holders and keepers. For a name, also its version, time and
+            metadata.
 
         Raises:
             ObjectNotFoundError: There is no such name, or the ref was released.

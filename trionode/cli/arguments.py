@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 
 import click
 
-from ..api.checks import check_name, parse_size
+from ..api.checks import check_count, check_keep, check_name, parse_size
 from ..errors import TrionodeError
 from ..net.addresses import parse_address
 
@@ -60,6 +60,19 @@ def _copies(text: str) -> int | Literal["all"]:
     return int(text)
 
 
+def _whole_number(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ValueError(f"give a whole number from 1 up, not {text!r}")
+    return int(text)
+
+
+def _pair(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not key or not equals:
+        raise ValueError(f"give a key and a value, as in step=7, not {text!r}")
+    return key, value
+
+
 def _resources(text: str) -> dict[str, float]:
     amounts = {}
     try:
@@ -79,6 +92,9 @@ ADDRESSES = ParsedType("a,b", _addresses)
 PATH = ParsedType("path", _path)
 SIZE = ParsedType("size", parse_size)
 COPIES = ParsedType("n|all", _copies)
+KEEP = ParsedType("n", lambda text: check_keep(_whole_number(text)))
+VERSION = ParsedType("n", lambda text: check_count(_whole_number(text), "a version", 1))
+PAIR = ParsedType("k=v", _pair)
 RESOURCES = ParsedType("name=amount", _resources)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")

@@ -1,21 +1,56 @@
 """What several commands say about one object."""
 
 import dataclasses
+import json
 import time
 from typing import TYPE_CHECKING, Any
 
 from ..records import ObjectInfo
 from ..store.copy import format_size
+from ..wire import client_messages
 from .output import say, say_json
 
 if TYPE_CHECKING:
     from ..api.ref import Ref
     from ..api.session import Session
 
+_AGE_UNITS = (("d", 86_400), ("h", 3600), ("min", 60))
 
-async def describe(session: "Session", ref: "Ref[Any]", name: str) -> ObjectInfo:
+
+async def describe(session: "Session", ref: "Ref[Any]", name: str, version: int | None = None) -> ObjectInfo:
     """Ask about the ref, not the name, since the name may point at another object by now."""
-    return dataclasses.replace(await session.stat(ref), name=name)
+    message = client_messages.Stat(await session._context.id(ref), name, version)
+    answer = await session._ask(message, client_messages.Infos)
+    return answer.infos[0]
+
+
+def age_text(info: ObjectInfo) -> str:
+    if info.created is None:
+        return "-"
+    seconds = max(0, time.time() - info.created)  # The clock of the node that wrote it may be ahead.
+    for unit, length_s in _AGE_UNITS:
+        if seconds >= 2 * length_s:
+            return f"{seconds // length_s:.0f} {unit}"
+    return f"{int(seconds)} s"
+
+
+def kept_text(info: ObjectInfo) -> str:
+    return ", ".join(info.keepers) or "none"
+
+
+def cached_text(info: ObjectInfo) -> str:
+    return ", ".join(holder for holder in info.holders if holder not in info.keepers)
+
+
+def metadata_text(info: ObjectInfo) -> str:
+    """As ``K=V`` pairs. A key or a value that is not one plain word is written as JSON."""
+    return " ".join(f"{_word(key)}={_word(value)}" for key, value in info.metadata.items())
+
+
+def _word(value: object) -> str:
+    if isinstance(value, str) and value and not set(value) & set(' ="'):
+        return value
+    return json.dumps(value, ensure_ascii=False)
 
 
 async def announce(info: ObjectInfo, path: str | None, as_json: bool) -> None:

@@ -87,7 +87,10 @@ async def say(*lines: Line) -> None:
 
 
 async def say_json(value: object) -> None:
-    await write_text(json.dumps(value) + "\n")
+    text = json.dumps(value)
+    if "NaN" in text or "Infinity" in text:  # Metadata may have such numbers, and JSON has no form for them.
+        text = json.dumps(json.loads(text, parse_constant=lambda constant: None))
+    await write_text(text + "\n")
 
 
 async def write_text(text: str) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import trio
 
+from ..names.history import kept_versions
 from ..names.table import NameTable
 from ..objects.registry import Registry
 from ..store.copy import Contents, Copy, format_size
@@ -33,10 +34,11 @@ class MemoryUse:
         if not names:
             return names
         for bucket in self._table.listing():
-            for name, version in bucket:
-                found = names.get(version.descriptor.id)
-                if found is not None and len(found) < _LISTED_NAMES:
-                    found.append(name)
+            for name, current in bucket:
+                for version in kept_versions(current):
+                    found = names.get(version.descriptor.id)
+                    if found is not None and len(found) < _LISTED_NAMES:
+                        found.append(name if version is current else f"{name} (version {version.number})")
             if self._table.count > FEW_NAMES:
                 await trio.lowlevel.checkpoint()
         return names

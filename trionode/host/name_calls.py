@@ -1,7 +1,8 @@
-"""Answers a session's calls that give, look up and delete names."""
+"""Answers a session's calls that give, look up, roll back and delete names."""
 
 from ..mesh.cluster import Cluster
 from ..mesh.router import Routes
+from ..names.history import Naming, numbered, rollback_target
 from ..names.publish import Publisher
 from ..names.service import NameService
 from ..objects.holds import Holds
@@ -9,8 +10,11 @@ from ..objects.push import Pusher
 from ..objects.registry import Record, Registry
 from ..wire import client_messages as ask
 from ..wire.client_messages import Refs
+from ..wire.metadata import check_metadata
+from ..wire.objects import KeptVersion, Version
 from ..wire.status import Receipts
 from .account import Caller
+from .listing import ListingCalls, Row
 from .resolver import Resolver
 
 
@@ -24,11 +28,13 @@ class NameCalls:
         pusher: Pusher,
         name_service: NameService,
         publisher: Publisher,
+        listing: ListingCalls,
     ) -> None:
         self.routes: Routes[Caller] = {
             ask.Publish: self._on_publish,
             ask.CheckFree: lambda caller, message: name_service.check_free(message.name),
             ask.Lookup: self._on_lookup,
+            ask.RollBack: self._on_roll_back,
             ask.Delete: lambda caller, message: publisher.delete(message.name),
         }
         self._cluster = cluster
@@ -38,9 +44,12 @@ class NameCalls:
         self._pusher = pusher
         self._name_service = name_service
         self._publisher = publisher
+        self._listing = listing
 
     async def _on_publish(self, caller: Caller, message: ask.Publish) -> ask.Copied:
         name = message.name
+        if message.metadata:
+            check_metadata(message.metadata)
 
         async def publish(records: list[Record]) -> ask.Copied:
             record = records[0]
@@ -65,7 +74,8 @@ class NameCalls:
                     receipts=receipts,
                 )
             if name is not None:
-                await self._publisher.assign(name, record, replace=message.replace, copies=copies)
+                naming = Naming(copies, message.keep, message.metadata)
+                await self._publisher.assign(name, record, naming, replace=message.replace)
             return ask.Copied(skipped, receipts)
 
         return await self._resolver.using([message.id], publish)
@@ -74,9 +84,33 @@ class NameCalls:
         """Starts again if the name moved, and its old object was freed, before our hold reached the holders."""
         names = self._name_service
         while True:
-            version = await names.resolve(message.name, wait=message.wait, unlike=message.unlike)
+            current, version = await self._find(message)
             record = names.record_of(version)
             with self._registry.refer([record]):
-                if await self._holds.confirm(record) or not await names.is_stale(message.name, version):
+                if await self._holds.confirm(record) or not await names.is_stale(message.name, current):
                     id = caller.account.add_ref(record.descriptor.id)
-                    return Refs([id], (version.writer, version.serial))
+                    return Refs([id], (current.writer, current.serial))
+
+    async def _find(self, message: ask.Lookup) -> tuple[Version, KeptVersion]:
+        """The name's current version, and the one that is asked for."""
+        name = message.name
+        current = await self._name_service.resolve(name, wait=message.wait, unlike=message.unlike)
+        if message.number is None:
+            return current, current
+        while message.wait and current.number < message.number:
+            current = await self._name_service.resolve(
+                name, wait=True, unlike=(current.writer, current.serial)
+            )
+        return current, numbered(name, current, message.number)
+
+    async def _on_roll_back(self, caller: Caller, message: ask.RollBack) -> ask.RolledBack:
+        name = message.name
+        current = await self._name_service.resolve(name)
+        target = rollback_target(name, current, message.number)
+        record = self._name_service.record_of(target)
+        with self._registry.refer([record]):
+            await self._holds.confirm(record)  # If no node has it, securing it raises, and the name stays.
+            naming = Naming(target.copies, metadata=target.metadata)
+            version = await self._publisher.assign(name, record, naming, replace=True)
+            (info,) = await self._listing.describe([Row(name, record, version)])
+        return ask.RolledBack(target.number, info)

@@ -1,7 +1,7 @@
 """Changes names across the cluster. A name moves only once its new object is safe."""
 
 import logging
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 
 from .. import limits
 from ..concurrency import for_each
@@ -15,9 +15,11 @@ from ..objects.push import Pusher
 from ..objects.registry import Record, Registry, adding
 from ..objects.saving import Saver
 from ..wire.messages import ErrorReport
+from ..wire.objects import Version
 from ..wire.peer_messages import Secure, Secured
 from .change import NameChange
 from .claims import Claims
+from .history import Naming, next_version
 from .service import NameService, not_found
 
 log = logging.getLogger("trionode")
@@ -43,6 +45,7 @@ class Publisher:
         fetcher: Fetcher,
         keeper: Keeper,
         pusher: Pusher,
+        unix_time: Callable[[], float],
     ) -> None:
         self._cluster = cluster
         self._registry = registry
@@ -52,10 +55,11 @@ class Publisher:
         self._keeper = keeper
         self._pusher = pusher
         self._claims = claims
+        self._unix_time = unix_time
         self.routes: Routes[Peer] = {Secure: self._on_secure}
 
-    async def assign(self, name: str, record: Record, *, replace: bool, copies: int) -> None:
-        """The caller has a ref to ``record``."""
+    async def assign(self, name: str, record: Record, naming: Naming, *, replace: bool) -> Version:
+        """The caller has a ref to ``record``. Returns the new version."""
         table = self._name_service.table
         disks = await self._secure(record, name)
         async with self._claims.claim(name) as stamp:
@@ -63,12 +67,14 @@ class Publisher:
                 self._name_service.check_free(name)
             if table.count >= limits.NAMES and table.resolve(name) is None:
                 raise LimitError(f"the cluster has {limits.NAMES} names, which is the limit: delete some")
-            states = table.propose(name, record.descriptor, copies, stamp)
+            version = next_version(table.resolve(name), stamp, record.descriptor, naming, self._unix_time())
+            states = table.propose(name, version)
             change = NameChange(self._cluster, self._name_service, name, states)
             await change.tell_everyone()
         if disks:
             await change.require_beside(record.descriptor.id, disks)
         change.require_recorded()
+        return version
 
     async def delete(self, name: str) -> None:
         table = self._name_service.table

@@ -16,8 +16,9 @@ from ..objects.holds import Holds
 from ..objects.registry import Record, Registry
 from ..objects.saving import Saver
 from ..patches.bases import Bases
-from ..wire.objects import NameState, Version, pages
+from ..wire.objects import KeptVersion, NameState, Version, pages
 from ..wire.peer_messages import AskName, Merged, Names
+from .history import kept_versions, state_bytes, versions_in
 from .table import NameTable, check, labels, winner
 
 
@@ -30,6 +31,10 @@ class Wanted(NamedTuple):
 
     name: str
     copies: int
+    earlier: int | None = None  # The version's number, unless it is the current one.
+
+    def label(self) -> str:
+        return repr(self.name) if self.earlier is None else f"version {self.earlier} of {self.name!r}"
 
 
 class NameService:
@@ -59,7 +64,7 @@ class NameService:
             AskName: lambda peer, message: self.describe_one(message.name),
         }
 
-    def record_of(self, version: Version) -> Record:
+    def record_of(self, version: KeptVersion) -> Record:
         return self._registry.records[version.descriptor.id]
 
     def holders_of(self, version: Version) -> tuple[str, ...]:
@@ -69,10 +74,12 @@ class NameService:
         """By id, for the named objects that ``include`` accepts, given an id and a number of copies."""
         wanted: dict[bytes, Wanted] = {}
         for bucket in self.table.listing():
-            for name, version in bucket:
-                id = version.descriptor.id
-                if include(id, version.copies) and (id not in wanted or wanted[id].copies < version.copies):
-                    wanted[id] = Wanted(name, version.copies)
+            for name, current in bucket:
+                for version in kept_versions(current):
+                    id = version.descriptor.id
+                    copies = version.copies
+                    if include(id, copies) and (id not in wanted or wanted[id].copies < copies):
+                        wanted[id] = Wanted(name, copies, None if version is current else version.number)
             await trio.lowlevel.checkpoint()
         return wanted
 
@@ -113,7 +120,7 @@ class NameService:
         return self.describe(states)
 
     def describe(self, states: Sequence[NameState]) -> Names:
-        versions = [version for state in states for version in state.versions]
+        versions = [version for state in states for version in versions_in(state)]
         message = Names(list(states), {})
         for version in versions:
             found = self._registry.locate(self.record_of(version))
@@ -124,9 +131,15 @@ class NameService:
 
     def tell_recent(self, peer: Peer) -> None:
         """A push may be waiting for a new link, and the peer finds its base only if it knows that the name moved."""
-        names = self._bases.recent_names(limits.RECENT_NAMES)
-        if names:
-            peer.send(self.describe([self.table.state(name) for name in names]))
+        states = []
+        size = 0
+        for name in self._bases.recent_names(limits.RECENT_NAMES):
+            states.append(self.table.state(name))
+            size += state_bytes(states[-1])
+            if size >= limits.PAGE_BYTES:
+                break
+        if states:
+            peer.send(self.describe(states))
 
     # Changes.
 
@@ -172,7 +185,7 @@ class NameService:
             old, new = change
             if not stored:
                 self._disk_writer.record_name(new)
-            for label, version in labels(new).items():
+            for version in versions_in(new):
                 holders = message.holders.get(version.descriptor.id, ())
                 record = self._registry.learn(version.descriptor, holders)
                 record.names += 1
@@ -186,9 +199,10 @@ class NameService:
                         unannounced.append(record)
                 if version.copies > 1 and self._has_lost_a_holder(record):
                     self._repair_due.ring()  # the name may have come after the repair that followed the loss
+            for label in labels(new):
                 self._watchers.notify(label)
             self._tell_bases(old, new)
-            for version in old.versions:
+            for version in versions_in(old):
                 record = self.record_of(version)
                 record.names -= 1
                 self._registry.collect(record)
@@ -197,6 +211,9 @@ class NameService:
         self._holds.announce(unannounced)
 
     def _tell_bases(self, old: NameState, new: NameState) -> None:
+        current = winner(new)
+        kept = () if current is None or not current.earlier else kept_versions(current)
+        self._bases.on_history_changed(new.name, list(map(self.record_of, kept)))
         before = winner(old)
         if before is not None:
             self._bases.on_name_changed(new.name, self.record_of(before), self.current(new.name))

@@ -1,6 +1,7 @@
 """Brings two name tables together: on each new link, and whenever heartbeats keep disagreeing."""
 
 import contextlib
+from operator import attrgetter
 
 import trio
 
@@ -15,6 +16,7 @@ from ..objects.holds import Holds
 from ..wire.messages import Ok
 from ..wire.objects import NameState
 from ..wire.peer_messages import AskBuckets, AskDigests, CatchUp, Digests, Heartbeat, Names
+from .history import state_bytes
 from .service import NameService
 from .table import BUCKETS
 
@@ -90,25 +92,36 @@ class NameSync:
         async with self._turn:
             if waited:
                 buckets = await self._differences(peer)
+            after = ""
             while buckets:
-                answer = await peer.ask(AskBuckets(buckets), Names)
+                answer = await peer.ask(AskBuckets(buckets, after), Names)
                 if answer is None:
                     return False
                 self._name_service.absorb(answer)
-                del buckets[: max(1, answer.buckets)]
+                after = answer.after
+                del buckets[: answer.buckets if after else max(1, answer.buckets)]
         return buckets is not None
 
     def _on_ask_digests(self, peer: Peer, message: AskDigests) -> Digests:
         return Digests([] if message.total == self._table.digest else self._table.digests)
 
     def _on_ask_buckets(self, peer: Peer, message: AskBuckets) -> Names:
+        """A page may end inside a bucket, since one bucket of large names could overflow a message."""
         states: list[NameState] = []
-        covered = 0
-        for number in message.buckets[:BUCKETS]:
-            states += self._table.bucket(number)
-            covered += 1
-            if len(states) >= limits.PAGE_ITEMS:
-                break
+        size = 0
+        buckets = message.buckets[:BUCKETS]
+        for covered, number in enumerate(buckets):
+            for state in sorted(self._table.bucket(number), key=attrgetter("name")):
+                if not covered and state.name <= message.after:
+                    continue
+                states.append(state)
+                size += state_bytes(state)
+                if len(states) >= limits.PAGE_ITEMS or size >= limits.PAGE_BYTES:
+                    return self._page(states, covered, after=state.name)
+        return self._page(states, len(buckets), after="")
+
+    def _page(self, states: list[NameState], covered: int, after: str) -> Names:
         answer = self._name_service.describe(states)
         answer.buckets = covered
+        answer.after = after
         return answer

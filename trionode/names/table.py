@@ -10,7 +10,8 @@ from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from .. import limits
 from ..errors import ProtocolError
-from ..wire.objects import Descriptor, NameState, Stamp, Version
+from ..wire.metadata import check_metadata
+from ..wire.objects import NameState, Stamp, Version
 
 BUCKETS = 1024  # two nodes find their differences by comparing a digest of each
 
@@ -41,8 +42,12 @@ def check(state: NameState) -> None:
         tuple(sorted(seen.items())) != state.seen
         or sorted(set(keys)) != keys
         or not all(0 < serial <= seen.get(writer, 0) for serial, writer in keys)
+        or any(len(version.earlier) >= version.keep for version in state.versions)
     ):
         raise ProtocolError(f"the state of the name {state.name!r} contradicts itself")
+    for version in state.versions:
+        if version.metadata:  # That of an earlier version was checked when it was the current one.
+            check_metadata(version.metadata)
 
 
 def winner(state: NameState) -> Version | None:
@@ -88,7 +93,7 @@ class NameTable:
     def __init__(self) -> None:
         self.digest = 0
         self.digests = [0] * BUCKETS
-        self.count = 0  # of versions
+        self.count = 0  # of the names that are listed
         self._buckets: dict[int, dict[str, NameState]] = {}
         self._conflicts: dict[str, tuple[str, Version]] = {}  # each with the name that it lost
         self._sorted = SortedList()  # all that is listed
@@ -147,13 +152,13 @@ class NameTable:
         ]
         return [replace(old, versions=tuple(rest))]
 
-    def propose(self, name: str, descriptor: Descriptor, copies: int, stamp: Stamp) -> list[NameState]:
-        """The states that list ``descriptor`` under ``name``, in place of what is there."""
+    def propose(self, name: str, version: Version) -> list[NameState]:
+        """The states that list ``version`` under ``name``, in place of what is there."""
         states = {state.name: state for state in self.propose_delete(name)}
         old = states.get(name) or self.state(name)
         seen = dict(old.seen)
-        seen[stamp.writer] = stamp.serial
-        versions = [*old.versions, Version(stamp.writer, stamp.serial, descriptor, copies)]
+        seen[version.writer] = version.serial
+        versions = [*old.versions, version]
         versions.sort(key=lambda version: (version.serial, version.writer))
         states[name] = NameState(name, tuple(sorted(seen.items())), tuple(versions))
         return list(states.values())

@@ -71,8 +71,9 @@ class Holds:
         *,
         hold: bool = False,
         patience_s: float = math.inf,
+        draining_too: bool = False,
     ) -> dict[bytes, list[KeptAt]]:
-        """Ask who has these, and correct the hints. Returns each one's keepers that are not draining."""
+        """Ask who has these, and correct the hints. Returns each one's keepers: by default, those that are staying."""
         keepers: defaultdict[bytes, list[KeptAt]] = defaultdict(list)
 
         async def ask(peer: Peer) -> None:
@@ -87,7 +88,7 @@ class Holds:
                 if answer is None:
                     return
                 _correct_hints(peer, page, answer)
-                if hold or not answer.draining:
+                if hold or draining_too or not answer.draining:
                     stand_ins = set(answer.stand_ins)
                     unsettled = set(answer.unsettled)
                     for id in answer.kept:

@@ -21,11 +21,12 @@ from .registry import Record, RecordPins, RecordRefs, Registry, adding, without
 
 
 class Findings:
-    """What the peers found beyond this node. Both tables are by id."""
+    """What the peers found beyond this node. The tables are by id."""
 
     def __init__(self) -> None:
         self.go_betweens: defaultdict[bytes, list[Peer]] = defaultdict(list)  # They can reach a copy.
         self.asked: defaultdict[bytes, set[str]] = defaultdict(set)  # These said whether they have one.
+        self.keepers: defaultdict[bytes, set[str]] = defaultdict(set)  # These said that theirs is kept.
 
 
 class Scouts:
@@ -57,6 +58,7 @@ class Scouts:
                     findings.asked[id].update(answer.asked)
                     if id in answer.holders:
                         findings.go_betweens[id].append(peer)
+                        findings.keepers[id].update(answer.keepers.get(id, ()))
 
         if records:
             with trio.move_on_after(patience_s):
@@ -128,7 +130,6 @@ class Scouts:
     ) -> Scouted:
         records = handle.records
         result = Scouted(asked=[], holders={}, held=[])
-        kept: set[bytes] = set()
 
         async def ask(peer: Peer) -> None:
             if hold:
@@ -137,7 +138,8 @@ class Scouts:
             answer = await peer.ask(Locate([record.descriptor.id for record in records], hold), Copies)
             if answer is not None:
                 result.asked.append(peer.name)
-                kept.update(answer.kept)
+                for id in answer.kept:
+                    result.keepers[id] = adding(result.keepers.get(id, ()), peer.name)
                 for id in (*answer.kept, *answer.cached):
                     result.holders[id] = adding(result.holders.get(id, ()), peer.name)
 
@@ -145,7 +147,7 @@ class Scouts:
             await for_each(beyond, ask)
             _correct_hints(records, result)
             for record in records:
-                if hold and record.descriptor.id in kept and self._hold_for(asker, record):
+                if hold and record.descriptor.id in result.keepers and self._hold_for(asker, record):
                     result.held.append(record.descriptor.id)
         return result
 

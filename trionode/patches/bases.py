@@ -9,6 +9,8 @@ A name that has been replaced has a *line*: the ids of its versions that still m
 
 Both are spare copies, so the store may evict them at any time, and tells nobody.
 
+The versions that a name keeps are bases too, however far back they are, and whether or not they are in its line.
+
 In a data directory, the row of a name's base is marked with that name, and a restart makes a line of the two. The
 mark is set as the name moves, even if a ref still keeps the copy, since no ref outlasts the node.
 """
@@ -22,6 +24,7 @@ from .. import limits
 from ..mesh.cluster import Cluster
 from ..objects.registry import Record, Registry
 from ..objects.saving import Saver
+from .histories import Histories
 from .table import Patch, PatchTable
 
 
@@ -39,6 +42,7 @@ class Bases:
         self._lines: dict[str, list[bytes]] = {}  # By name. The one that changed last is last.
         # For each id in a line, the names of those that have it.
         self._names: dict[bytes, dict[str, None]] = {}
+        self._histories = Histories()
         # A node that has restarted knows none of its peers until they are linked again.
         self._expects_peers_until = -math.inf
         if self._store.disk_writer.disk.had_peers:
@@ -52,7 +56,8 @@ class Bases:
         """The copies here that ``target`` may resemble, the likeliest first."""
         if not self.enabled or not is_patchable(target):
             return []
-        if target.base is None and target.descriptor.id not in self._names:
+        id = target.descriptor.id
+        if target.base is None and id not in self._names and id not in self._histories:
             return []
         kin = [target]
         while len(kin) <= limits.PATCHES_KEPT and kin[-1].base is not None:
@@ -63,6 +68,7 @@ class Bases:
         for record in list(kin):
             for name in self._names.get(record.descriptor.id, ()):
                 kin += self._registry.find(reversed(self._lines[name]))
+        kin += self._registry.find(self._histories.relatives(id))
         found = [record for record in dict.fromkeys(kin) if record is not target and self.can_read(record)]
         return found[: limits.PATCHES_KEPT]
 
@@ -83,6 +89,11 @@ class Bases:
         elif new is not old:
             new.base = new.base or old.descriptor.id
             self.extend_line(name, old, new)
+
+    def on_history_changed(self, name: str, kept: list[Record]) -> None:
+        """``kept`` has the name's versions, the newest first. It may be empty unless there are several."""
+        if self.enabled:
+            self._histories.replace(name, [record.descriptor.id for record in kept if is_patchable(record)])
 
     def extend_line(self, name: str, old: Record, new: Record) -> None:
         line = self._lines.get(name, [old.descriptor.id])

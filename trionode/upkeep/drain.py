@@ -160,21 +160,22 @@ class Drain:
                 id = record.descriptor.id
                 if id in found:
                     if self._cluster.draining and not any(other.settled for other in found[id]):
-                        unsaved.append(wanted[id].name)
+                        unsaved.append(wanted[id])
                 elif self._saver.is_saved(id):
-                    unavailable.append(wanted[id].name)
+                    unavailable.append(wanted[id])
                 else:
-                    lost.append(wanted[id].name)
+                    lost.append(wanted[id])
         _warn_of(lost, "are lost with it", advice)
         _warn_of(unavailable, "are unavailable until it restarts", advice)
         _warn_of(unsaved, "are only in the memory of a node that could not save them", advice)
 
 
-def _warn_of(names: Iterable[str], fate: str, advice: str) -> None:
-    ordered = sorted(names)
+def _warn_of(objects: Iterable[Wanted], fate: str, advice: str) -> None:
+    # The current versions come first, so that one long history does not crowd them out.
+    ordered = sorted(objects, key=lambda wanted: (wanted.earlier is not None, wanted.name))
     if not ordered:
         return
-    listed = [repr(name) for name in ordered[:_LISTED]]
+    listed = [wanted.label() for wanted in ordered[:_LISTED]]
     if len(ordered) > _LISTED:
         listed.append("...")
     log.warning(

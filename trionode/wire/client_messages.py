@@ -11,7 +11,7 @@ from msgspec import Meta
 from .. import limits
 from ..records import Kind, ObjectInfo, PeerInfo, Statistics
 from .messages import Message
-from .objects import Count, Descriptor, Fields, Id, Name, Recipe, Size
+from .objects import Count, Descriptor, Fields, Id, KeepCount, Metadata, Name, Number, Recipe, Size
 from .status import CopyStatus, NodeStatus, Receipt, Receipts
 from .work import Blob, LogEntry, Mapped, Spec
 
@@ -225,6 +225,8 @@ class Publish(Message, tag="publish"):
     copies: Annotated[int, Meta(ge=1)] | Literal["all"]
     progress: int = 0
     base: Id | None = None  # an earlier object that it resembles
+    keep: KeepCount | None = None
+    metadata: Metadata = b""
 
 
 class Copied(Message, tag="copied"):
@@ -239,11 +241,24 @@ class CheckFree(Message, tag="check_free"):
 
 
 class Lookup(Message, tag="lookup"):
-    """With ``wait``, wait for a version other than ``unlike``. → Refs"""
+    """With ``wait``, wait for a version other than ``unlike``, or until there has been ``number``. → Refs"""
 
     name: Name
     wait: bool
     unlike: tuple[int, int] | None = None
+    number: Number | None = None  # of a kept version, if it is not to be the current one
+
+
+class RollBack(Message, tag="roll_back"):
+    """Publish a kept version again: by default, the one before the current. → RolledBack"""
+
+    name: Name
+    number: Number | None
+
+
+class RolledBack(Message, tag="rolled_back"):
+    restored: Number
+    info: ObjectInfo  # of the new version
 
 
 class Delete(Message, tag="delete"):
@@ -256,6 +271,16 @@ class Stat(Message, tag="stat"):
     """→ Infos"""
 
     key: Key
+    name: Name | None = None  # describe a ref's object as a version of this name, if it still is one
+    number: Number | None = (
+        None  # which, since a rollback makes an object two versions; by default the newest
+    )
+
+
+class History(Message, tag="history"):
+    """→ Infos"""
+
+    name: Name
 
 
 class List(Message, tag="list"):

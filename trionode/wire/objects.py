@@ -23,6 +23,10 @@ Size = Annotated[int, Meta(ge=0, le=limits.OBJECT_BYTES)]
 Recipe = Annotated[bytes, Meta(max_length=limits.META_BYTES)]
 NodeName = Annotated[str, Meta(min_length=1, max_length=limits.NODE_NAME_BYTES)]
 Name = Annotated[str, Meta(min_length=1, max_length=limits.NAME_BYTES)]
+Metadata = Annotated[bytes, Meta(max_length=limits.METADATA_BYTES)]  # See ``metadata.py``.
+KeepCount = Annotated[int, Meta(ge=1, le=limits.KEPT_VERSIONS)]
+Number = Annotated[int, Meta(ge=1)]
+UnixTime = Annotated[float, Meta(ge=0, le=2**35)]
 
 
 class Fields(Struct, array_like=True, frozen=True, gc=False):
@@ -55,6 +59,16 @@ class Stamp(Fields, frozen=True):
     serial: Count
 
 
+class EarlierVersion(Fields, frozen=True):
+    """A version that was replaced, and that its name still keeps. Its fields are those of ``Version``."""
+
+    descriptor: Descriptor
+    copies: Count
+    number: Number
+    created: UnixTime | None
+    metadata: Metadata
+
+
 class Version(Fields, frozen=True):
     """One value of a name. ``writer`` and ``serial`` are its stamp."""
 
@@ -63,6 +77,14 @@ class Version(Fields, frozen=True):
     descriptor: Descriptor
     copies: Count  # How many nodes should keep the object.
     displaced: bool = False  # It lost to a concurrent version, and is listed under a conflict name.
+    number: Number = 1  # What users call the version: one more than that of the version which it replaced.
+    created: UnixTime | None = None  # The first release did not record it.
+    metadata: Metadata = b""
+    keep: KeepCount = 1  # How many versions the name keeps, this one included.
+    earlier: tuple[EarlierVersion, ...] = ()  # The newest is first.
+
+
+KeptVersion = Version | EarlierVersion
 
 
 class NameState(Fields, frozen=True):

@@ -301,6 +301,7 @@ class Scouted(Message, tag="scouted"):
     asked: list[NodeName]  # the peers that answered
     holders: dict[Id, tuple[NodeName, ...]]  # those of them that have a copy
     held: list[Id]
+    keepers: dict[Id, tuple[NodeName, ...]] = field(default_factory=dict)  # the holders whose copy is kept
 
 
 class Bring(Message, tag="bring"):
@@ -365,6 +366,7 @@ class Names(Message, tag="names"):
     holders: dict[Id, tuple[NodeName, ...]]
     buckets: Count = 0  # how many of the buckets asked for are covered
     bases: dict[Id, Id] = field(default_factory=dict)  # as in ``Located``
+    after: str = ""  # the next bucket is covered as far as this name
 
 
 class Claimed(Message, tag="claimed"):
@@ -398,6 +400,7 @@ class AskBuckets(Message, tag="ask_buckets"):
     """→ Names"""
 
     buckets: list[Count]
+    after: str = ""  # of the first bucket, only the names beyond this are wanted
 
 
 # Tasks. A job is one attempt at a task, and its key is the id of its first result.

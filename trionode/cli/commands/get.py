@@ -8,7 +8,7 @@ import click
 import trio
 
 from ...records import ObjectInfo
-from ..arguments import NAME, PATH, json_option
+from ..arguments import NAME, PATH, VERSION, json_option
 from ..command_classes import Command
 from ..connection import node_name
 from ..object_info import describe
@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 @click.argument("name", type=NAME)
 @click.option("-o", "--output", type=PATH, help="Write to exactly this path, all or nothing.")
 @click.option("--replace", is_flag=True, help="Overwrite that path. A folder there loses all that it holds.")
-@click.option("--wait", is_flag=True, help="Wait for the name to appear.")
+@click.option("--version", type=VERSION, help="One of the versions that `history` lists.")
+@click.option("--wait", is_flag=True, help="Wait for the name, or that version, to appear.")
 @click.option(
     "--key", "keys", metavar="K", multiple=True, help="Only this item of a dict, or file of a folder."
 )
@@ -37,6 +38,7 @@ async def get(
     name: str,
     output: str | None,
     replace: bool,
+    version: int | None,
     wait: bool,
     keys: tuple[str, ...],
     as_json: bool,
@@ -47,8 +49,8 @@ async def get(
     """
     if len(keys) > 1:
         raise click.UsageError("--key can be given only once: run a get for each")
-    ref = await session.lookup(name, wait=wait)
-    info = await describe(session, ref, name)
+    ref = await session.lookup(name, version=version, wait=wait)
+    info = await describe(session, ref, name, version)
     if keys:
         await _get_item(session, ref, info, keys[0], output, replace, as_json)
     elif output is not None and output != "-":

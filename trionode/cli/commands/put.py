@@ -11,7 +11,8 @@ import trio
 
 from ...api.checks import check_name
 from ...errors import NameTakenError, ObjectNotFoundError
-from ..arguments import COPIES, NAME, PATH, SIZE, json_option
+from ...wire.metadata import encode_metadata
+from ..arguments import COPIES, KEEP, NAME, PAIR, PATH, SIZE, json_option
 from ..command_classes import Command
 from ..error_report import CommandError
 from ..object_info import describe
@@ -41,6 +42,8 @@ if TYPE_CHECKING:
     default="follow",
     help="Follow links to files, or keep all as links.",
 )
+@click.option("--keep", type=KEEP, help="How many versions the name keeps: 1 at first, then as it was.")
+@click.option("--meta", type=PAIR, multiple=True, help="Text to keep with this version. May be repeated.")
 @json_option
 async def put(
     session: "Session",
@@ -53,6 +56,8 @@ async def put(
     base: str | None,
     exclude: tuple[str, ...],
     links: Literal["follow", "keep"],
+    keep: int | None,
+    meta: tuple[tuple[str, str], ...],
     as_json: bool,
 ) -> None:
     """Store a file, a folder, or standard input (-)."""
@@ -60,10 +65,12 @@ async def put(
     from ...values import encode
 
     name = name or _default_name(path, text)
+    metadata = dict(meta)
     context = session._context
     async with contextlib.AsyncExitStack() as stack:
         if path == "-" or random is not None:
             # These checks come first, since a pipe cannot be read twice.
+            encode_metadata(metadata)
             if not replace:
                 await _check_free(session, name)
             await stack.enter_async_context(holding_base(context, base))
@@ -74,7 +81,7 @@ async def put(
         start = trio.current_time()
         try:
             with show_target_bars() as progress:
-                options = PutOptions(name, replace, copies, base, progress)
+                options = PutOptions(name, replace, copies, base, progress, keep, metadata)
                 if path is None:
                     ref, receipts = await store_and_publish(context, encode(os.fsencode(text or "")), options)
                 else:
@@ -111,5 +118,6 @@ async def _check_free(session: "Session", name: str) -> None:
 def _name_taken(name: str) -> NameTakenError:
     return NameTakenError(
         f"the name {name!r} is taken: "
-        "choose another with --name, or add --replace, which deletes the object that has it now"
+        "choose another with --name, or add --replace, which deletes the object that has it now, "
+        "unless --keep keeps it"
     )

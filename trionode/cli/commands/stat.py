@@ -1,6 +1,7 @@
 """``trionode stat``."""
 
 import dataclasses
+import time
 from typing import TYPE_CHECKING
 
 import click
@@ -10,6 +11,7 @@ from ...wire import client_messages
 from ..arguments import NAME, json_option
 from ..command_classes import Command
 from ..connection import node_name
+from ..object_info import age_text, kept_text, metadata_text
 from ..output import Styled, say, say_json
 from ..status_json import copy_json
 from ..status_text import held_by, whereabouts
@@ -37,7 +39,14 @@ async def stat(session: "Session", name: str, as_json: bool) -> None:
         "checksum": info.checksum,
         "owner": info.owner,
         "holders": ", ".join(info.holders) or "none that is up",
+        "kept on": kept_text(info),
+        "version": str(info.version),
     }
+    if info.created is not None:
+        moment = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(info.created))
+        rows["created"] = f"{moment}, {age_text(info)} ago"
+    if info.metadata:
+        rows["metadata"] = metadata_text(info)
     if copy is None:
         rows["copy"] = f"none on {here}"
     else:

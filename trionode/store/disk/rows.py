@@ -10,7 +10,22 @@ import msgspec
 from xxhash import xxh3_64_digest
 
 from ...errors import CorruptObjectError
-from ...wire.objects import Count, Descriptor, Id, Name, NameState, NodeName, Recipe, Size, Version
+from ...wire.objects import (
+    Count,
+    Descriptor,
+    EarlierVersion,
+    Id,
+    KeepCount,
+    Metadata,
+    Name,
+    NameState,
+    NodeName,
+    Number,
+    Recipe,
+    Size,
+    UnixTime,
+    Version,
+)
 
 T = TypeVar("T")
 
@@ -56,20 +71,62 @@ class ObjectRow(_Row, frozen=True):
     base_of: Name | None = None  # Another mark.
 
 
+class EarlierVersionRow(_Row, frozen=True):
+    descriptor: DescriptorRow
+    copies: Count
+    number: Number
+    created: UnixTime | None
+    metadata: Metadata
+
+    @classmethod
+    def of(cls, version: EarlierVersion) -> Self:
+        descriptor = DescriptorRow.of(version.descriptor)
+        return cls(descriptor, version.copies, version.number, version.created, version.metadata)
+
+    def load(self) -> EarlierVersion:
+        return EarlierVersion(self.descriptor.load(), self.copies, self.number, self.created, self.metadata)
+
+
 class VersionRow(_Row, frozen=True):
     writer: int
     serial: Count
     descriptor: DescriptorRow
     copies: Count
     displaced: bool = False
+    number: Number = 1
+    created: UnixTime | None = None
+    metadata: Metadata = b""
+    keep: KeepCount = 1
+    earlier: tuple[EarlierVersionRow, ...] = ()
 
     @classmethod
     def of(cls, version: Version) -> Self:
-        descriptor = DescriptorRow.of(version.descriptor)
-        return cls(version.writer, version.serial, descriptor, version.copies, version.displaced)
+        return cls(
+            version.writer,
+            version.serial,
+            DescriptorRow.of(version.descriptor),
+            version.copies,
+            version.displaced,
+            version.number,
+            version.created,
+            version.metadata,
+            version.keep,
+            tuple(map(EarlierVersionRow.of, version.earlier)),
+        )
 
     def load(self) -> Version:
-        return Version(self.writer, self.serial, self.descriptor.load(), self.copies, self.displaced)
+        return Version(
+            self.writer,
+            self.serial,
+            self.descriptor.load(),
+            self.copies,
+            self.displaced,
+            self.number,
+            self.created,
+            self.metadata,
+            self.keep,
+            tuple(map(EarlierVersionRow.load, self.earlier)),
+        )
 
 
 class NameRow(_Row, frozen=True):

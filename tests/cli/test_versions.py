@@ -1,0 +1,71 @@
+import json
+import time
+
+import pytest
+
+from tests.cli.support import HOSTILE, SPELT_OUT, cli, finish, refusal, terminal
+from trionode import ObjectInfo
+from trionode.cli.object_info import age_text
+
+
+def script(*lines):
+    return list(map(json.loads, cli("shell", "--json", input="\n".join(lines).encode()).stdout.splitlines()))
+
+
+def test_a_rollback_restores_the_object_its_metadata_and_its_copies_and_moves_no_bytes(alpha, beta):
+    *_, old, before, rolled, after, history, chosen = script(
+        "put --text good --name x --keep 3 --meta step=1 --meta note=a=b --copies 2",
+        "put --text bad --name x --replace --meta step=2",
+        "get x --version 1",
+        "stats",
+        "rollback x",
+        "stats",
+        "history x",
+        "rollback x --version 2",
+    )
+    assert (old["version"], old["preview"], old["metadata"]) == (1, "good", {"step": "1", "note": "a=b"})
+    assert (rolled["restored"], rolled["version"], rolled["id"]) == (1, 3, old["id"])
+    assert (rolled["metadata"], rolled["keepers"]) == (old["metadata"], ["alpha", "beta"])
+    assert before["bytes_sent"] == after["bytes_sent"]
+    assert [(row["version"], row["metadata"]["step"]) for row in history] == [(3, "1"), (2, "2"), (1, "1")]
+    assert (chosen["version"], beta.call("get", "x")) == (4, b"bad")
+
+
+def test_mistakes_leave_the_name_alone(alpha):
+    alpha.call("put", b"only", name="x")
+    assert "no earlier version: it has only version 1. To keep more" in refusal("rollback", "x")
+    assert "as in step=7" in refusal("put", "--text", "a", "--name", "x", "--meta", "step", status=2)
+    assert alpha.call("stat", "x").version == 1
+
+
+def test_listings_show_versions_and_metadata_as_text(alpha, beta):
+    alpha.call("put", bytes(2048), name="x", keep=2, metadata={HOSTILE: HOSTILE, "loss": float("nan")})
+    alpha.call("put", bytes(1 << 20), name="x", replace=True, metadata={"note": "two words", "step": 2})
+    beta.call("get", "x")
+    with terminal("history", "x", env={"NO_COLOR": "1"}) as child:
+        shown, status = finish(child)
+    assert status == 0 and "\x1b" not in shown
+    _, second, its_metadata, first, hostile = shown.splitlines()
+    assert (second.split()[0], second.split()[3:]) == ("2", ["1.0", "MiB", "alpha", "beta"])
+    assert (first.split()[0], first.split()[3:]) == ("1", ["2.0", "KiB", "alpha"])
+    assert (its_metadata.strip(), hostile.strip()) == (
+        'note="two words" step=2',
+        f"{SPELT_OUT}={SPELT_OUT} loss=NaN",
+    )
+    done = cli("shell", input=b"ls\nstat x\nhistory x --json")
+    heading, row, *rest, as_json = done.stdout.decode().splitlines()
+    assert (row[heading.index("KEPT ON") :].split(), row[heading.index("CACHED ON") :]) == (
+        ["alpha", "beta"],
+        "beta",
+    )
+    assert (row.split()[4], done.stderr) == ("2", b"1 name, 1.0 MiB\n")
+    assert {"version   2", "kept on   alpha", 'metadata  note="two words" step=2'} <= set(rest)
+    assert json.loads(as_json)[1]["metadata"] == {HOSTILE: HOSTILE, "loss": None}
+
+
+@pytest.mark.parametrize(
+    ("seconds", "text"), [(-500, "0 s"), (150, "2 min"), (3 * 3600, "3 h"), (1e6, "11 d"), (None, "-")]
+)
+def test_an_age(seconds, text):
+    created = None if seconds is None else time.time() - seconds
+    assert age_text(ObjectInfo("id", "x", 0, "bytes", "", "owner", (), created=created)) == text

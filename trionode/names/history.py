@@ -1,0 +1,98 @@
+"""The versions that a name keeps. No I/O.
+
+The earlier versions are part of the current one, and no version ever changes. So they need no merging of their
+own: they converge as it does, and the loser of a conflict takes its own along.
+"""
+
+from typing import NamedTuple
+
+from ..errors import ConfigError, ObjectNotFoundError
+from ..wire.objects import Descriptor, EarlierVersion, KeptVersion, NameState, Stamp, Version
+
+_VERSION_BYTES = 200  # About what a version takes in a message, besides its recipe and its metadata.
+
+
+class Naming(NamedTuple):
+    """What the caller chooses about a new version."""
+
+    copies: int = 1
+    keep: int | None = None  # None leaves it as it is.
+    metadata: bytes = b""
+
+
+def next_version(
+    previous: Version | None, stamp: Stamp, descriptor: Descriptor, naming: Naming, created: float
+) -> Version:
+    number = 1
+    keep = naming.keep or 1
+    earlier: tuple[EarlierVersion, ...] = ()
+    if previous is not None:
+        number = previous.number + 1
+        keep = naming.keep or previous.keep
+        superseded = EarlierVersion(
+            previous.descriptor, previous.copies, previous.number, previous.created, previous.metadata
+        )
+        earlier = (superseded, *previous.earlier)[: keep - 1]
+    return Version(
+        stamp.writer,
+        stamp.serial,
+        descriptor,
+        naming.copies,
+        number=number,
+        created=created,
+        metadata=naming.metadata,
+        keep=keep,
+        earlier=earlier,
+    )
+
+
+def kept_versions(current: Version) -> tuple[KeptVersion, ...]:
+    """The newest is first."""
+    return (current, *current.earlier)
+
+
+def versions_in(state: NameState) -> list[KeptVersion]:
+    """Each of these counts as a name of its object. Those of conflicts are included."""
+    found: list[KeptVersion] = []
+    for version in state.versions:
+        found.append(version)
+        found += version.earlier
+    return found
+
+
+def message_bytes(version: KeptVersion) -> int:
+    """An estimate, which is enough to end a page long before it is too large for a message."""
+    return _VERSION_BYTES + len(version.descriptor.meta) + len(version.metadata)
+
+
+def state_bytes(state: NameState) -> int:
+    return len(state.name) + sum(map(message_bytes, versions_in(state)))
+
+
+def numbered(name: str, current: Version, number: int) -> KeptVersion:
+    for version in kept_versions(current):
+        if version.number == number:
+            return version
+    if number > current.number:
+        raise ObjectNotFoundError(f"{name!r} has no version {number} yet: its newest is {current.number}")
+    raise ObjectNotFoundError(f"version {number} of {name!r} is gone: {_what_is_kept(current)}")
+
+
+def rollback_target(name: str, current: Version, number: int | None) -> KeptVersion:
+    """With no number, it is the version before the current one."""
+    if number == current.number:
+        raise ConfigError(f"{name!r} is at version {number} already: see `history` for an earlier one")
+    if number is not None:
+        return numbered(name, current, number)
+    if not current.earlier:
+        raise ObjectNotFoundError(f"{name!r} has no earlier version: {_what_is_kept(current)}")
+    return current.earlier[0]
+
+
+def _what_is_kept(current: Version) -> str:
+    kept = f"only version {current.number}"
+    if current.earlier:
+        kept = f"versions {current.earlier[-1].number} to {current.number}"
+    if len(current.earlier) + 1 < current.keep:
+        return f"it has {kept}"
+    return f"it has {kept}. To keep more from now on, give keep= (--keep) with the next one"
