@@ -196,6 +196,10 @@ class Draft:
         if self.memory is None or aside:
             return self._tools.staging.take(length)
         start = index * limits.BLOCK_BYTES
+        if index >= self._warm_blocks and self.copy.extent is not None:
+            # It has come out of order. The link would otherwise make its pages one by one, at ten times the cost.
+            with self.copy.extent.lease() as memory:
+                memory.warm(start, start + length)
         return self.memory[start : start + length]
 
     def accept(self, index: int, data: memoryview, checksum: int, *, aside: bool = False) -> None:
@@ -233,6 +237,9 @@ class Draft:
     async def _warm(self, starts: Iterator[int], warmed: set[int]) -> None:
         """Make pages, and count them as room. Several of these share ``starts``, and finish in any order."""
         for start in starts:
+            # Making them all at once would take the processors just when a broadcast needs them to get going.
+            while start >= _WARM_BLOCKS + 2 * (len(self.missing) - self.missing_count):
+                await self._changed.park()
             if self.copy.extent is None:
                 return
             offset = start * limits.BLOCK_BYTES
