@@ -4,6 +4,7 @@ import importlib
 from pathlib import Path
 
 from tests.test_public_surface import parameters
+from trionode.api.actor import load_actor
 from trionode.store.disk import rows
 from trionode.store.disk.data_dir import FORMAT_VERSION
 from trionode.wire import client_messages, messages, objects, peer_messages, status, work
@@ -57,6 +58,7 @@ def test_stored_pickles_find_their_loaders():
     for name, expected in LOADERS.items():
         module, function = name.split(".")
         assert parameters(getattr(importlib.import_module(f"trionode.values.{module}"), function)) == expected
+    assert parameters(load_actor) == "node, id, label"
 
 
 def records():

@@ -10,7 +10,7 @@ import trionode.testing
 
 ERRORS = """AuthenticationError ClosedError ConfigError CorruptObjectError LimitError NameTakenError ObjectLostError
 ObjectNotFoundError PeerUnreachableError PickleRefusedError ProtocolError PushError StoreFullError TaskCancelledError
-TaskError TaskTimeoutError TrionodeError UnschedulableError WorkerCrashedError"""
+TaskError TaskTimeoutError TrionodeError UnschedulableError WorkerCrashedError ActorDiedError"""
 
 RECORDS = {
     "Entry": "key size dtype shape",
@@ -48,6 +48,9 @@ METHODS = {
     "time_limit=None, retry_on=(), copy=False",
     "wait": "refs, count=1",
     "cancel": "ref",
+    "start_actor": "cls, *args, kwargs=None, name=None, on=None, resources=None, restarts=0",
+    "lookup_actor": "name",
+    "stop_actor": "actor",
 }
 
 

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from .errors import (
+    ActorDiedError,
     AuthenticationError,
     ClosedError,
     ConfigError,
@@ -27,12 +28,15 @@ from .errors import (
 from .records import Entry, ObjectInfo, PeerInfo, Progress, Statistics
 
 if TYPE_CHECKING:
+    from .api.actor import Actor
     from .api.ref import Ref
     from .api.session import Session
     from .client.connect import Client, connect
     from .node import Node, open_node
 
 __all__ = [
+    "Actor",
+    "ActorDiedError",
     "AuthenticationError",
     "Client",
     "ClosedError",
@@ -68,6 +72,7 @@ __all__ = [
 # The module of each name that is imported on first use, so that a worker or `trionode --help` does not pay for
 # what it never runs.
 _LAZY_MODULES = {
+    "Actor": "api.actor",
     "Client": "client.connect",
     "connect": "client.connect",
     "Node": "node",

@@ -92,3 +92,7 @@ class TaskTimeoutError(TrionodeError):
 
 class UnschedulableError(TrionodeError):
     """No node can run the task."""
+
+
+class ActorDiedError(TrionodeError):
+    """The actor crashed, was stopped, or ended with its session or its node. The call may have begun."""

@@ -12,6 +12,7 @@ import trio
 from . import limits
 from .concurrency import Alarm, Background
 from .host.account import Accounts, Caller
+from .host.actor_calls import ActorControl
 from .host.client_connection import ClientConnection
 from .host.clients import ClientTable
 from .host.downloads import Downloads
@@ -261,6 +262,7 @@ class Parts:
             ).routes,
             listing.routes,
             TaskCalls(resolver, self.owner).routes,
+            ActorControl(cluster, self.background, resolver, self.owner, self.executor.actors).routes,
             self.foreign_refs.routes,
             self.inspector.routes,
         )
@@ -348,6 +350,7 @@ class Parts:
         self.holds.repeat_holds(peer)
         self.sender.on_linked(peer)
         self.owner.on_linked(peer)
+        self.executor.actors.tell_load(peer)
         self.name_service.tell_recent(peer)
         self.name_sync.start(peer)
         self.repair_due.ring()

@@ -20,6 +20,7 @@ from ..wire import client_messages as ask
 from ..wire.messages import Ok
 from ..wire.metadata import encode_metadata
 from . import get, parts, push, put
+from .actor import Actor, check_actor
 from .checks import ErrorTypes, check_count, check_keep, check_many, check_name
 from .context import Obj, SessionContext
 from .environment import Environment
@@ -692,7 +693,8 @@ class Session:
         If the task fails, ``get`` raises its error. Dropping the refs does not cancel it.
 
         Args:
-            fn: The function. One from your own code travels by value, and an installed one by name.
+            fn: The function. One from your own code travels by value, and an installed one by name. With
+                ``actor.method``, this is a call of that actor, which never runs twice.
             args: Its arguments. A ref among them, at any depth, is a dependency: the task waits for it, and
                 the function sees its value.
             kwargs: Its keyword arguments, which may have refs too.
@@ -754,7 +756,8 @@ class Session:
     async def cancel(self, ref: Ref[Any]) -> None:
         """Stop the task that makes ``ref``, killing its worker if it is running.
 
-        Getting its result then raises ``TaskCancelledError``. A task that has ended keeps its result.
+        Getting its result then raises ``TaskCancelledError``. A task that has ended keeps its result. An actor
+        is never harmed: a call that has begun runs to its end, and its result is dropped.
 
         Args:
             ref: Any of the task's results.
@@ -764,3 +767,74 @@ class Session:
         """
         check_live(ref)
         await self._ask(ask.CancelTask(ref._key), Ok)
+
+    # Actors.
+
+    async def start_actor(
+        self,
+        cls: Callable[..., Any],
+        *args: Any,
+        kwargs: Mapping[str, Any] | None = None,
+        name: str | None = None,
+        on: str | None = None,
+        resources: Mapping[str, float] | None = None,
+        restarts: int = 0,
+    ) -> Actor:
+        """Make ``cls(*args, **kwargs)`` in a worker of its own, and wait until its constructor has returned.
+
+        Call it with ``submit(actor.method, *args)``. Calls run one at a time, each session's in the order
+        submitted. The actor ends with this session or, if it has a name, with the node that it runs on.
+
+        Args:
+            cls: The class. It travels as a task's function does.
+            args: The constructor's arguments, which may have refs, as a task's may.
+            kwargs: Its keyword arguments.
+            name: A name by which any session finds it, with ``lookup_actor``.
+            on: The name of the node to run on. By default, the one with the fewest actors for its workers.
+            resources: What it holds for as long as it lives, such as ``{"gpu": 1}``. By default, nothing. If
+                they are taken, this call waits.
+            restarts: How often a new instance is made, on the same node, after its worker has crashed.
+
+        Returns:
+            The ``Actor``.
+
+        Raises:
+            TaskError: The constructor raised.
+            ActorDiedError: Its worker or its node died before the constructor returned.
+            NameTakenError: Another actor has the name.
+            UnschedulableError: No node has workers, the resources, that name or this version of Python.
+            TypeError: The class or an argument cannot be pickled.
+            PickleRefusedError: ``allow_pickle`` is false.
+            ConfigError: One of the options cannot be used.
+        """
+        return await self._tasks.start_actor(cls, args, kwargs, name, on, resources, restarts)
+
+    async def lookup_actor(self, name: str) -> Actor:
+        """Find the actor that has a name. If its constructor is still running, calls wait for that.
+
+        Args:
+            name: The name that it was started with.
+
+        Returns:
+            The ``Actor``.
+
+        Raises:
+            ObjectNotFoundError: No actor has the name.
+            PeerUnreachableError: None was found, but a node that may have it does not answer.
+        """
+        name = check_name(name, "actor's name")
+        answer = await self._ask(ask.LookupActor(name), ask.ActorFound)
+        return Actor(answer.actor, repr(name))
+
+    async def stop_actor(self, actor: Actor) -> None:
+        """Kill an actor's worker, and wait until its resources and its name are free. Safe to repeat.
+
+        Its calls that have not ended raise ``ActorDiedError``, and so do all later ones.
+
+        Args:
+            actor: The actor, whichever session started it.
+
+        Raises:
+            PeerUnreachableError: Its node is silent, so it may still be running.
+        """
+        await self._ask(ask.EndActor(check_actor(actor)._address), Ok)

@@ -42,6 +42,7 @@ _READS = (
     ask.CheckFree,
     ask.List,
     ask.Lookup,
+    ask.LookupActor,
     ask.OpenInbox,
     ask.Resolve,
     ask.Stat,

@@ -1,7 +1,7 @@
 """The host of a client: a node at the other end of a link, whose memory it maps if it can."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 
 import trio
@@ -26,7 +26,7 @@ from ..values import Payload
 from ..wire import client_messages as ask
 from ..wire.client_messages import CopyAtHost, Drop, Handle, Refs, Room, Values
 from ..wire.handshake import Identity
-from ..wire.messages import Message
+from ..wire.messages import Message, Ok
 from ..wire.objects import Descriptor
 from ..wire.work import Blob, Mapped
 from .downloader import ATTEMPTS, Downloader, keeps_failing
@@ -310,6 +310,14 @@ def _drop_leases(host: RemoteHost, answer: Values) -> None:
     host.link.send(Drop([], [value.mapped.lease for value in answer.values if value.mapped is not None]))
 
 
+def _stop_actor(host: RemoteHost, answer: ask.ActorStarted) -> None:
+    async def stop() -> None:
+        with suppress(TrionodeError):
+            await host.call(ask.EndActor(answer.actor), Ok)
+
+    host.link.start_soon(stop)
+
+
 _FROM_HOST = Router[RemoteHost]({ask.Printed: _on_printed, ask.Beat: _ignore})
 
 # When a caller was cancelled, whatever its answer holds at the host is given back.
@@ -320,6 +328,7 @@ _UNWANTED_ANSWERS = Router[RemoteHost](
         Handle: _drop_handle,
         Room: _drop_handle,
         Values: _drop_leases,
+        ask.ActorStarted: _stop_actor,
     },
     otherwise=_ignore,
 )

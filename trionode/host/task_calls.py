@@ -36,21 +36,9 @@ class TaskCalls:
         return self._submit(account, message)
 
     def _submit(self, account: Account, message: ask.Submit) -> Refs:
-        spec = message.spec
-        for part in spec.function, spec.call:
-            if isinstance(part, int) and part >= len(message.arguments):
-                raise ProtocolError("a task's function or call is not among its arguments")
-        if spec.code not in (None, len(message.arguments) - 1):
-            raise ProtocolError("a task's code is not its last argument")
-        if isinstance(spec.function, bytes) and message.function is None:
-            raise ProtocolError("a task comes without its function")
-        if spec.env != account.env:
-            account.env = spec.env
-        elif spec.env is not account.env:  # Otherwise each of a client's queued tasks would keep a copy.
-            spec = replace(spec, env=account.env)
-        inputs = tuple(map(self._resolver.subject, message.arguments))
-        python = sys.intern(message.python)
-        task = Task(spec, message.function, inputs, message.retries, message.on, python, account.number)
+        if message.spec.start is not None:
+            raise ProtocolError("an actor is started like a task")
+        task = make_task(self._resolver, account, message)
         return Refs([account.take_over_ref(id) for id in self._owner.submit(task)])
 
     async def _on_wait(self, caller: Caller, message: ask.Wait) -> ask.Ended:
@@ -87,3 +75,33 @@ class TaskCalls:
                     self._resolver.unwatch(result, on_end)
                 if len(page) == limits.PAGE_ITEMS:
                     await trio.lowlevel.cancel_shielded_checkpoint()
+
+
+def make_task(resolver: Resolver, account: Account, message: ask.Submit) -> Task:
+    spec = message.spec
+    for part in spec.function, spec.call:
+        if isinstance(part, int) and part >= len(message.arguments):
+            raise ProtocolError("a task's function or call is not among its arguments")
+    if spec.code not in (None, len(message.arguments) - 1):
+        raise ProtocolError("a task's code is not its last argument")
+    if isinstance(spec.function, bytes) and message.function is None:
+        raise ProtocolError("a task comes without its function")
+    if spec.is_for_actor:
+        _check_for_actor(message)
+    elif spec.env != account.env:
+        account.env = spec.env
+    elif spec.env is not account.env:  # Otherwise each of a client's queued tasks would keep a copy.
+        spec = replace(spec, env=account.env)
+    inputs = tuple(map(resolver.subject, message.arguments))
+    python = sys.intern(message.python)
+    return Task(spec, message.function, inputs, message.retries, message.on, python, account.number)
+
+
+def _check_for_actor(message: ask.Submit) -> None:
+    spec = message.spec
+    if message.retries:
+        raise ProtocolError("an actor's task has retries")
+    if spec.start is not None and (spec.method is not None or spec.returns is not None):
+        raise ProtocolError("an actor's constructor has a method or several results")
+    if spec.method is not None and (message.on is None or spec.resources):
+        raise ProtocolError("a call of an actor lacks its node, or has resources")

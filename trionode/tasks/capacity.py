@@ -25,3 +25,11 @@ def why_unable(member: Member, resources: Resources, python: str) -> str | None:
         if amount > total:
             return f"has {resource}={total:g}, not {amount:g}"
     return None
+
+
+def fits(resources: Resources, room: Resources) -> bool:
+    for resource, amount in resources.items():
+        left = room.get(resource, 0)
+        if amount and (not left or amount > left + ROUNDING):
+            return False
+    return True

@@ -1,8 +1,8 @@
-"""Turns an exception in a node's own work for a task into that task's failure."""
+"""The failures of tasks that are not their own doing."""
 
 import logging
 
-from ..errors import TaskError, TrionodeError
+from ..errors import ActorDiedError, TaskError, TrionodeError
 from ..wire.messages import ErrorReport
 from ..wire.work import Spec
 
@@ -20,3 +20,7 @@ def failure_from(error: Exception, spec: Spec, node_name: str) -> ErrorReport:
             "That node's log has the traceback, for a bug report"
         )
     )
+
+
+def lost_actor(spec: Spec, cause: str) -> ActorDiedError:
+    return ActorDiedError(f"{spec.label} has lost its actor: {cause}. Start another")

@@ -13,7 +13,7 @@ from ..records import Kind, ObjectInfo, PeerInfo, Statistics
 from .messages import Message
 from .objects import Count, Descriptor, Fields, Id, KeepCount, Metadata, Name, Number, Recipe, Size
 from .status import CopyStatus, NodeStatus, Receipt, Receipts
-from .work import Blob, LogEntry, Mapped, Spec
+from .work import ActorAddress, Blob, LogEntry, Mapped, Spec
 
 # msgspec cannot tell bytes from text in a union, so a name is wrapped. Not in tuple[Name]: a fixed tuple
 # beside a constrained type crashes msgspec 0.23 in the garbage collector.
@@ -343,6 +343,36 @@ class CancelTask(Message, tag="cancel_task"):
     """→ Ok"""
 
     id: Id
+
+
+class StartActor(Message, tag="start_actor"):
+    """Like ``Submit``, but it is answered once the constructor has returned. → ActorStarted"""
+
+    spec: Spec
+    function: Blob | None
+    arguments: Annotated[list[Id], Meta(max_length=limits.TASK_REFS + 3)]
+    on: str | None
+    python: str
+
+
+class ActorStarted(Message, tag="actor_started"):
+    actor: ActorAddress
+
+
+class LookupActor(Message, tag="lookup_actor"):
+    """→ ActorFound"""
+
+    name: Name
+
+
+class ActorFound(Message, tag="actor_found"):
+    actor: ActorAddress
+
+
+class EndActor(Message, tag="end_actor"):
+    """→ Ok"""
+
+    actor: ActorAddress
 
 
 class Printed(Message, tag="printed"):

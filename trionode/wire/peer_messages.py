@@ -8,7 +8,7 @@ from msgspec import Meta, field
 from .messages import ErrorReport, Message
 from .objects import Count, Descriptor, Fields, Id, Located, Name, NameState, NodeName, Size, Stamp
 from .status import NodeStatus, Receipt
-from .work import Blob, LogEntry, Resources, Spec
+from .work import ActorAddress, Blob, LogEntry, Resources, Spec
 
 # Membership.
 
@@ -412,6 +412,7 @@ class JobRequest(Fields, frozen=True):
     arguments: list[Located]
     submitter: int  # The number of the session, at the owner, that sees what it prints.
     may_pipeline: bool  # It is expected to be so quick that it is worth queueing inside a busy worker.
+    follows: Id | None = None  # For a call of an actor: the job that it must not overtake.
 
 
 class Run(Message, tag="run"):
@@ -498,6 +499,33 @@ class GiveUpSpare(Message, tag="give_up_spare"):
 
     ids: list[Id]
     needed_bytes: Count
+
+
+# Actors. Their constructors and calls are jobs.
+
+
+class ActorLoad(Message, tag="actor_load"):
+    """On each new link and after each change: how many actors the sender has, and what they leave for a job."""
+
+    count: Count
+    spare: Resources
+
+
+class FindActor(Message, tag="find_actor"):
+    """``rival`` is the id of the sender's own actor, if that wants the name. → FoundActor"""
+
+    name: Name
+    rival: Id | None
+
+
+class FoundActor(Message, tag="found_actor"):
+    actor: ActorAddress | None
+
+
+class StopActor(Message, tag="stop_actor"):
+    """It is answered once the actor's process is gone. → Ok"""
+
+    id: Id
 
 
 # Watching.

@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from .. import limits
 from ..records import Kind
-from .objects import Count, Fields, Recipe
+from .objects import Count, Fields, Id, Name, NodeName, Recipe
 
 Resources = dict[str, Annotated[float, Meta(ge=0)]]
 Returns = Annotated[int, Meta(ge=1, le=limits.TASK_RETURNS)]
@@ -48,6 +48,27 @@ class LogEntry(Fields, frozen=True):
     details: dict[str, str | int | float | bool | None]  # Its other attributes, such as ``lineno``.
 
 
+class ActorAddress(Fields, frozen=True):
+    """An actor never moves, so this finds it for as long as it lives."""
+
+    node: NodeName
+    id: Id  # The key of the job that started it.
+
+
+class ActorStart(Fields, frozen=True):
+    """The task's function is a class, whose instance stays in its worker as an actor."""
+
+    name: Name | None
+    restarts: Count
+
+
+class MethodCall(Fields, frozen=True):
+    """The task calls a method of an actor."""
+
+    actor: Id
+    name: str
+
+
 class Spec(Fields, frozen=True, omit_defaults=True):
     """What to run. A large function or call is stored as an object, and is then an index into the arguments."""
 
@@ -66,3 +87,9 @@ class Spec(Fields, frozen=True, omit_defaults=True):
     has_retry_on: bool = False  # Its call's first argument is not the function's, but the errors to retry on.
     retry_on_timeout: bool = False  # Those errors include ``TaskTimeoutError``.
     logger_levels: dict[str, int] | None = None  # The submitter's loggers that want more than ``log_level``.
+    start: ActorStart | None = None
+    method: MethodCall | None = None
+
+    @property
+    def is_for_actor(self) -> bool:
+        return self.method is not None or self.start is not None

@@ -36,10 +36,7 @@ class Devices:
 
     def choose(self, gpu: float, taken: Iterable[Shares], preference: Mapping[str, int]) -> Shares | None:
         """Whole devices for the whole part of ``gpu``, and one more for the rest. None if they are not free."""
-        free = dict(self._sizes)
-        for shares in taken:
-            for name, share in shares.items():
-                free[name] -= share
+        free = self._free(taken)
         chosen: Shares = {}
         wanted = gpu / self._gpu_per_device
         while wanted > ROUNDING or not chosen:
@@ -53,3 +50,17 @@ class Devices:
             del free[name]
             wanted -= share
         return {name: chosen[name] for name in self._sizes if name in chosen}
+
+    def largest(self, taken: Iterable[Shares]) -> float:
+        """The most ``gpu`` that ``choose`` can find."""
+        free = self._free(taken).values()
+        whole = len([share for share in free if share > 1 - ROUNDING])
+        part = max([share for share in free if share <= 1 - ROUNDING], default=0.0)
+        return max(0.0, round((whole + part) * self._gpu_per_device, 9))
+
+    def _free(self, taken: Iterable[Shares]) -> Shares:
+        free = dict(self._sizes)
+        for shares in taken:
+            for name, share in shares.items():
+                free[name] -= share
+        return free

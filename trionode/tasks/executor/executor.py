@@ -19,6 +19,7 @@ from ...store.reading import Reading
 from ...wire.messages import ErrorReport
 from ...wire.peer_messages import Expect, Forget, JobEnding, JobRequest, Outcome, Recall, Run, SessionEnded
 from ...wire.work import Blob
+from ..actors.table import ActorTable
 from ..capacity import why_unable
 from ..code.folders import CodeFolders
 from .job import Job, JobStage
@@ -55,9 +56,21 @@ class Executor:
         self._staging = ArgumentStaging(
             background, registry, fetcher, reading, code_folders, self.pool, self.end_job
         )
-        self._sessions = SessionTable(self.pool.idle.trim)
+        self.actors = ActorTable(
+            cluster,
+            background,
+            registry,
+            fetcher,
+            reading,
+            code_folders,
+            launcher,
+            self.pool,
+            self._reports,
+            self.end_job,
+        )
+        self._sessions = SessionTable(self._on_sessions_ended)
         # These four tables are by the owner's name.
-        self.active: defaultdict[str, int] = defaultdict(int)  # How many of its jobs have not ended.
+        self.active: defaultdict[str, int] = defaultdict(int)  # Its jobs in the pool that have not ended.
         self._jobs: defaultdict[str, dict[bytes, Job]] = defaultdict(dict)  # By key.
         self._functions: defaultdict[str, dict[bytes, Blob]] = defaultdict(dict)  # By digest.
         # Jobs stopped for their owner's silence. If it still waits for them, it must count them as attempts.
@@ -69,6 +82,7 @@ class Executor:
             Recall: self._on_recall,
             Expect: self._on_expect,
             SessionEnded: self._on_session_ended,
+            **self.actors.routes,
         }
 
     def count_foreign_jobs(self, peer: Peer) -> int:
@@ -79,6 +93,7 @@ class Executor:
         """Refill the workers and report outcomes, once for all the jobs that ended in one turn of the loop."""
         while True:
             self.pool.schedule()
+            self.actors.schedule()
             self._reports.send_outcomes()
             await self._job_ended.park()
 
@@ -96,11 +111,17 @@ class Executor:
             job = Job(self._sessions.find(peer, request.submitter), request, function)
             job.session.add_user()
             jobs[job.key] = job
-            self.active[peer.name] += 1
-            self._staging.start(job)
+            if request.spec.method is not None:
+                self.actors.accept_call(job, jobs.get(request.follows or b""))
+            elif request.spec.start is not None:
+                self.actors.accept_start(job)
+            else:
+                self.active[peer.name] += 1
+                self._staging.start(job)
         if message.forget:
             functions.clear()
         self.pool.schedule()
+        self.actors.schedule()
 
     def _is_acceptable(
         self, request: JobRequest, jobs: dict[bytes, Job], functions: dict[bytes, Blob]
@@ -117,6 +138,8 @@ class Executor:
             return False
         if isinstance(spec.function, bytes) and spec.function not in functions:
             return False
+        if spec.start is not None and (spec.method is not None or spec.returns is not None):
+            return False
         member = self._cluster.me.member
         return why_unable(member, spec.resources, member.python) is None
 
@@ -124,9 +147,12 @@ class Executor:
         job.release_work()
         job.stage = JobStage.ENDED
         job.outcome = outcome
-        self.active[job.owner] -= 1
-        if not self.active[job.owner]:
-            del self.active[job.owner]
+        if job.spec.is_for_actor:
+            self.actors.on_job_ended(job)
+        else:
+            self.active[job.owner] -= 1
+            if not self.active[job.owner]:
+                del self.active[job.owner]
         if job.unwanted:
             job.release_results()
         else:
@@ -162,7 +188,9 @@ class Executor:
                 self._withdraw(job)
 
     def _withdraw(self, job: Job) -> None:
-        if job.stage is JobStage.STAGING:
+        if job.spec.is_for_actor:
+            self.actors.withdraw(job)
+        elif job.stage is JobStage.STAGING:
             assert job.staging_scope is not None
             job.staging_scope.cancel()
         elif job.stage is not JobStage.STORING:  # That one is about to end anyway.
@@ -170,6 +198,10 @@ class Executor:
 
     def _on_session_ended(self, peer: Peer, message: SessionEnded) -> None:
         self._sessions.end(peer, message.submitter)
+
+    def _on_sessions_ended(self) -> None:
+        self.pool.idle.trim()
+        self.actors.on_sessions_ended()
 
     # An owner comes back, or goes.
 

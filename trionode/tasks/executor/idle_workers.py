@@ -11,6 +11,7 @@ from collections import Counter
 import trio
 
 from ... import limits, ulimits
+from .devices import Shares
 from .sessions import ServedSession
 from .setting import Setting
 from .worker_link import Worker
@@ -74,7 +75,7 @@ class IdleWorkers:
 
     # GPUs. A process keeps memory on a device until it ends.
 
-    def device_preference(self, session: ServedSession) -> Counter[str]:
+    def device_preference(self, session: ServedSession | None) -> Counter[str]:
         """Higher for a device on which this session has a worker, and lower if another has."""
         preference = Counter[str]()
         for worker in self._all():
@@ -82,13 +83,14 @@ class IdleWorkers:
                 preference[name] += len(self._workers) if worker.setting.session is session else -1
         return preference
 
-    def clear_devices(self, names: set[str], session: ServedSession) -> bool:
-        """End the workers that other sessions have on these devices. True once they are gone."""
+    def clear_devices(self, shares: Shares, but: ServedSession | None) -> bool:
+        """End the workers of all sessions but one, on the devices that are taken whole. True once they are gone."""
+        names = {name for name, share in shares.items() if share == 1}
         is_clear = True
         for worker in self._workers:
             if names.isdisjoint(worker.shares):
                 continue
-            if worker.idle and worker.setting.session is not session:
+            if worker.idle and worker.setting.session is not but:
                 worker.kill()
             if not worker.ready:
                 is_clear = False

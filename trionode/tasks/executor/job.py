@@ -16,9 +16,7 @@ from .sessions import ServedSession
 
 
 class JobStage(enum.Enum):
-    STAGING = (
-        enum.auto()
-    )  # Its arguments are being fetched or read back from disk, or a worker could not start.
+    STAGING = enum.auto()  # Its arguments are being fetched or read from disk, or a worker could not start.
     QUEUED = enum.auto()  # It waits in the pool for a worker.
     IN_WORKER = enum.auto()  # It runs, or waits inside a worker. From there it may be queued again.
     STORING = enum.auto()  # It has run, and its results are going into the store.
@@ -33,9 +31,9 @@ class Job:
     """
 
     __slots__ = (
-        "arguments", "code", "drafts", "failed_starts", "fetch", "function", "key", "lease_numbers", "line",
-        "outcome", "owner", "recalled", "request", "result_pins", "serial", "session", "spec", "stage",
-        "staging_scope", "unwanted",
+        "arguments", "came_back", "code", "drafts", "failed_starts", "fetch", "function", "key", "lease_numbers",
+        "line", "outcome", "outcome_once_stopped", "owner", "recalled", "request", "result_pins", "serial",
+        "session", "spec", "stage", "staging_scope", "unwanted",
     )  # fmt: skip
 
     def __init__(self, session: ServedSession, request: JobRequest, function: Blob | None) -> None:
@@ -45,9 +43,8 @@ class Job:
         self.spec = request.spec
         self.key = request.results[0]
         self.function = function  # None if it is large, and so among the arguments.
-        self.line = tuple(
-            [name for name, amount in self.spec.resources.items() if amount]
-        )  # See ``JobQueue``.
+        # See ``JobQueue``.
+        self.line = tuple([name for name, amount in self.spec.resources.items() if amount])
         self.stage = JobStage.STAGING
         self.failed_starts = 0  # How many workers were started for it, and never became ready.
         self.recalled = False  # The owner wants it back, if it has not started.
@@ -61,6 +58,9 @@ class Job:
         self.drafts: dict[int, Draft] = {}  # The large results that are being written, by index.
         self.result_pins: RecordPins | None = None
         self.outcome: Outcome | None = None
+        # These two are for calls of actors.
+        self.came_back = False  # It never ran and may be sent again, so the calls that follow it must wait.
+        self.outcome_once_stopped: Outcome | None = None  # Set if it was ended while it was being staged.
 
     @property
     def has_large_arguments(self) -> bool:

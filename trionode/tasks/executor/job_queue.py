@@ -23,6 +23,9 @@ class JobQueue:
     def __len__(self) -> int:
         return sum(map(len, self._lines.values()))
 
+    def all(self) -> list[Job]:
+        return [job for jobs in self._lines.values() for job in jobs]
+
     def append(self, job: Job) -> None:
         self._line_for(job)[job] = next(self._places)
 

@@ -10,26 +10,25 @@ from collections.abc import Callable
 
 import trio
 
-from ... import ulimits
 from ...concurrency import Background
 from ...errors import ConfigError, WorkerCrashedError
 from ...wire.peer_messages import Member, Outcome
 from ...wire.work import Resources
-from ..capacity import ROUNDING, total_resources
+from ..capacity import ROUNDING, fits, total_resources
 from .devices import Devices, Shares, find_devices
 from .idle_workers import IdleWorkers
 from .job import Job, JobStage
 from .job_queue import JobQueue, Line
 from .process import Launcher
 from .reports import Reports
+from .reservations import Reservation, Reservations
 from .results import ResultWriter
 from .sessions import ServedSession
 from .setting import Setting, setting_for
-from .worker_link import Worker
+from .worker_link import PIPELINE_JOBS, Worker, start_process
 
 log = logging.getLogger("trionode")
 
-_PIPELINE_JOBS = 64  # The most inside one worker. Each saves a round trip.
 _PATIENCE_S = 0.02  # Then the jobs behind a slow one are recalled, and an unwanted one's worker is killed.
 _FAILED_STARTS = 3  # For one job. Then it goes back, unless a running job may yet free what a worker needs.
 _START_AGAIN_S = 0.1  # Times the number of failed starts, up to that many.
@@ -38,8 +37,8 @@ _START_AGAIN_S = 0.1  # Times the number of failed starts, up to that many.
 class Pool:
     """Owns the workers, and the queue of jobs whose arguments are ready.
 
-    The running jobs are never more than the node's ``workers``, and never take more resources than it has. Each
-    worker has a task in the node's background. ``schedule`` never waits, so any task may call it.
+    The running jobs are never more than the node's ``workers``, and never take more resources than actors leave.
+    Each worker has a task in the node's background. ``schedule`` never waits, so any task may call it.
     """
 
     def __init__(
@@ -56,9 +55,14 @@ class Pool:
         self.idle = IdleWorkers(self.workers, member.workers)
         self._node_name = member.name
         self._size = member.workers
-        self._totals = total_resources(member)
-        gpu = self._totals.get("gpu")
+        totals = total_resources(member)
+        gpu = totals.get("gpu")
         self._devices = Devices(gpu, find_devices(gpu)) if gpu else None
+        self.reservations = Reservations(totals, self._devices)
+        self._waiting_actor_count = 0
+        self._waiting_actors = (
+            trio.lowlevel.ParkingLot()
+        )  # They wait for running jobs to leave their resources.
         self._background = background
         self._launcher = launcher
         self._results = results
@@ -85,10 +89,7 @@ class Pool:
             raise ConfigError(f"a worker could not start: {worker.startup_output}it {how_it_ended}")
 
     def _make_worker(self, setting: Setting) -> Worker:
-        try:
-            process = self._launcher.start(setting.env, setting.threads, setting.devices)
-        except OSError as error:
-            raise ConfigError(f"{error}{ulimits.cure(error.errno)}") from None
+        process = start_process(self._launcher, setting)
         return Worker(process, setting, self._node_name, self._results, self._reports, self)
 
     def _add_worker(self, setting: Setting) -> Worker:
@@ -133,18 +134,23 @@ class Pool:
 
     def enqueue(self, job: Job) -> None:
         job.stage = JobStage.QUEUED
-        self.queue.append(job)
+        if self._is_kept_out(job):
+            self._end_job(job, job.not_started())
+        else:
+            self.queue.append(job)
 
     def schedule(self) -> None:
         """Give queued jobs to workers, oldest first.
 
         A job whose resources are taken is passed over, and later jobs that need other resources go ahead of it.
         """
+        if self._waiting_actors:
+            self._waiting_actors.unpark_all()
         held_up: set[Line] = set()
         job = self.queue.oldest(held_up)
         if job is None:
             return
-        free = dict(self._totals)
+        free = dict(self.reservations.left)
         free_places = self._size
         for worker in self.workers:
             if worker.busy:
@@ -167,8 +173,8 @@ class Pool:
                     free_places -= 1
                     _take_resources(job.spec.resources, free)
             else:
-                # Not past a job that is held up, or a pipeline could keep taking what that one waits for.
-                pipeline = None if held_up else self._pipeline_for(job)
+                # Not past a job or an actor that is held up, or a pipeline could keep taking what it waits for.
+                pipeline = None if held_up or self._waiting_actor_count else self._pipeline_for(job)
                 if pipeline is not None:
                     self.queue.remove(job)
                     pipeline.start(job)
@@ -202,13 +208,15 @@ class Pool:
     def _free_devices_for(self, job: Job) -> Shares | None:
         """None while they are taken, or while the workers that were ended to free their memory are not gone."""
         assert self._devices is not None
-        taken = [worker.shares for worker in self.workers if worker.busy]
+        taken = [*self._shares_in_use(), *self.reservations.shares()]
         preference = self.idle.device_preference(job.session)
         shares = self._devices.choose(job.spec.resources["gpu"], taken, preference)
         if shares is None:
             return None
-        whole = {name for name, share in shares.items() if share == 1}
-        return shares if self.idle.clear_devices(whole, job.session) else None
+        return shares if self.idle.clear_devices(shares, but=job.session) else None
+
+    def _shares_in_use(self) -> list[Shares]:
+        return [worker.shares for worker in self.workers if worker.busy]
 
     def _pipeline_for(self, job: Job) -> Worker | None:
         """Of the busy workers inside which this job may wait, the one with the fewest jobs."""
@@ -216,7 +224,7 @@ class Pool:
             return None
         slow_before = trio.current_time() - _PATIENCE_S
         best = None
-        fewest_jobs = _PIPELINE_JOBS
+        fewest_jobs = PIPELINE_JOBS
         for worker in self.workers:
             if not (0 < len(worker.jobs) < fewest_jobs and worker.available):
                 continue
@@ -226,6 +234,40 @@ class Pool:
         if best is not None:
             self._needs_watching.unpark_all()
         return best
+
+    # What actors hold.
+
+    def reserve(self, job: Job) -> Reservation | None:
+        """Set aside what this actor needs. None if the others leave too little."""
+        preference = self.idle.device_preference(None)
+        return self.reservations.add(job.spec.resources, self._shares_in_use(), preference)
+
+    def give_back_kept_out(self) -> None:
+        """A queued job could wait for an actor for ever, so its owner places it again."""
+        for job in self.queue.all():
+            if self._is_kept_out(job):
+                self.withdraw(job)
+
+    def _is_kept_out(self, job: Job) -> bool:
+        return bool(self.reservations.all) and not fits(job.spec.resources, self.reservations.spare)
+
+    async def wait_until_vacant(self, reservation: Reservation) -> None:
+        self._waiting_actor_count += 1
+        try:
+            while not self._is_vacant(reservation):
+                await self._waiting_actors.park()
+        finally:
+            self._waiting_actor_count -= 1
+
+    def _is_vacant(self, reservation: Reservation) -> bool:
+        running = [worker.resources for worker in self.workers if worker.busy]
+        if not self.reservations.is_vacant(reservation, running, self._shares_in_use()):
+            return False
+        return self.idle.clear_devices(reservation.shares, but=None)
+
+    def release(self, reservation: Reservation) -> None:
+        self.reservations.remove(reservation)
+        self.schedule()
 
     # Taking jobs back.
 
@@ -270,7 +312,7 @@ class Pool:
 
     def on_unstarted(self, jobs: list[Job]) -> None:
         for job in reversed(jobs):
-            if job.unwanted or job.recalled:
+            if job.unwanted or job.recalled or self._is_kept_out(job):
                 self._end_job(job, job.not_started())
             else:
                 job.stage = JobStage.QUEUED

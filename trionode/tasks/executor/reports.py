@@ -45,13 +45,18 @@ class Reports:
         self._send(owner, Finished(batch))
 
     def send_output(self, session: ServedSession, text: str) -> None:
-        self._send(session.owner, Output(session.submitter, text))
+        self._send_output(session, text)
 
     def send_log_entry(self, session: ServedSession, entry: LogEntry) -> None:
         """A task that logs faster than its owner reads loses records, since the link must not overflow."""
         peer = self._cluster.peers.get(session.owner)
         if peer is None or peer.link is None or peer.link.backlog_bytes < _LOG_BACKLOG_BYTES:
-            self._send(session.owner, Output(session.submitter, entry))
+            self._send_output(session, entry)
+
+    def _send_output(self, session: ServedSession, output: str | LogEntry) -> None:
+        # A named actor outlives its session, whose number a restarted owner gives to another.
+        if not session.ended:
+            self._send(session.owner, Output(session.submitter, output))
 
     async def wait_for_output_room(self, session: ServedSession) -> None:
         peer = self._cluster.peers.get(session.owner)

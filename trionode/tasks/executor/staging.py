@@ -1,6 +1,7 @@
 """Makes a job's arguments readable on this node: in memory, or mapped from disk. Unpacks its code."""
 
 from collections.abc import Callable
+from typing import Protocol
 
 import trio
 
@@ -15,11 +16,18 @@ from ...wire.peer_messages import JobEnding, Outcome
 from ..code.folders import CannotUnpackError, CodeFolders
 from ..failures import failure_from
 from .job import Job
-from .pool import Pool
+
+
+class StagedJobs(Protocol):
+    """Where a job goes once its arguments are open: the pool, or the table of actors."""
+
+    def enqueue(self, job: Job) -> None: ...
+
+    def schedule(self) -> None: ...
 
 
 class ArgumentStaging:
-    """Each job that it is given either reaches the pool's queue with all its arguments open, or ends.
+    """Each job that it is given either is queued with all its arguments open, or ends.
 
     A job outlives the link that brought it, so the wait for its arguments runs in the node's background.
     """
@@ -31,7 +39,7 @@ class ArgumentStaging:
         fetcher: Fetcher,
         reading: Reading,
         code_folders: CodeFolders,
-        pool: Pool,
+        staged: StagedJobs,
         end_job: Callable[[Job, Outcome], None],
     ) -> None:
         self._background = background
@@ -39,13 +47,13 @@ class ArgumentStaging:
         self._fetcher = fetcher
         self._reading = reading
         self._code_folders = code_folders
-        self._pool = pool
+        self._staged = staged
         self._end_job = end_job
 
     def start(self, job: Job) -> None:
-        """A job whose arguments are in memory is queued at once, and the caller must then schedule the pool."""
+        """A job whose arguments are in memory is queued at once, and the caller must then ``schedule``."""
         arguments = job.request.arguments
-        if job.spec.code is not None:
+        if job.spec.code is not None and job.spec.start is None:  # An actor keeps the object, for repairs.
             job.code = self._code_folders.find(job)
             if job.code is not None:
                 arguments = arguments[:-1]  # It is on disk, so the object is not needed.
@@ -55,7 +63,7 @@ class ArgumentStaging:
             self._end_job(job, job.failed(failure_from(error, job.spec, self._registry.name)))
             return
         if is_ready:
-            self._pool.enqueue(job)
+            self._staged.enqueue(job)
         else:
             job.staging_scope = trio.CancelScope()
             self._background.start_soon(self._wait_and_open, job, job.staging_scope)
@@ -98,8 +106,8 @@ class ArgumentStaging:
             if scope.cancel_called:
                 self._end_job(job, job.not_started())
             else:
-                self._pool.enqueue(job)
-                self._pool.schedule()
+                self._staged.enqueue(job)
+                self._staged.schedule()
 
 
 def _lacks_code(job: Job) -> bool:

@@ -10,7 +10,8 @@ from typing import Protocol
 import msgspec
 import trio
 
-from ...errors import ProtocolError
+from ... import ulimits
+from ...errors import ConfigError, ProtocolError
 from ...mesh.router import Router
 from ...net.link import Link
 from ...store.copy import Contents
@@ -41,17 +42,27 @@ from ...wire.worker_messages import (
 from ..capacity import DEFINED_FUNCTIONS
 from .devices import Shares
 from .job import Job, JobStage
-from .process import Process
+from .process import Launcher, Process
 from .reports import Reports
 from .results import ResultWriter
+from .sessions import ServedSession
 from .setting import Setting
+
+PIPELINE_JOBS = 64  # The most inside one worker. Each saves a round trip.
 
 _DIALECT = Dialect(worker_messages)
 _STARTUP_OUTPUT_CHARACTERS = 2000
 
 
+def start_process(launcher: Launcher, setting: Setting) -> Process:
+    try:
+        return launcher.start(setting.env, setting.threads, setting.devices)
+    except OSError as error:
+        raise ConfigError(f"{error}{ulimits.cure(error.errno)}") from None
+
+
 class WorkerEvents(Protocol):
-    """What a worker tells its pool."""
+    """What a worker tells its pool, or its actor."""
 
     def on_ready(self) -> None: ...
 
@@ -314,26 +325,31 @@ class Worker:
 
     # What the process prints.
 
+    @property
+    def _audience(self) -> ServedSession:
+        """An actor runs the jobs of several sessions."""
+        return self.jobs[0].session if self.jobs else self.setting.session
+
     def _drain_output(self) -> None:
         text = self._process.read_output()
         if not text:
             return
         if self.was_ready:
-            self._reports.send_output(self.setting.session, text)
+            self._reports.send_output(self._audience, text)
         else:
             self.startup_output = (self.startup_output + text)[-_STARTUP_OUTPUT_CHARACTERS:]
 
     def _on_logged(self, message: Logged) -> None:
         self._drain_output()  # What it printed first arrives first.
         text = f"[task {message.label} on node {self._node_name!r}] {message.entry.text}"
-        self._reports.send_log_entry(self.setting.session, msgspec.structs.replace(message.entry, text=text))
+        self._reports.send_log_entry(self._audience, msgspec.structs.replace(message.entry, text=text))
 
     async def _relay_output(self) -> None:
         """While the submitter's link is busy the pipe is not read, which holds back a task that prints a lot."""
         while True:
             await self._process.wait_output()
             self._drain_output()
-            await self._reports.wait_for_output_room(self.setting.session)
+            await self._reports.wait_for_output_room(self._audience)
 
 
 _ROUTER = Router[Worker](

@@ -16,7 +16,7 @@ from ...wire.frames import checksum
 from ...wire.messages import ErrorReport
 from ...wire.objects import Descriptor, attempt_id
 from ...wire.peer_messages import JobEnding, Outcome
-from ..failures import failure_from
+from ..failures import failure_from, lost_actor
 from .graph import Graph
 from .lineage_keeper import LineageKeeper
 from .placement import REVIEW_S, Placement
@@ -192,14 +192,18 @@ class Outcomes:
 
     def on_crashed(self, task: Task, cause: str) -> None:
         """Its worker or its node died."""
+        if task.spec.is_for_actor:
+            self._graph.fail(task, ErrorReport.of(lost_actor(task.spec, cause)))
+            return
         self._take_back(task)
         self._retry(task, cause)
 
     def _on_not_started(self, task: Task) -> None:
         # It waited behind a job that was slower than expected, so its like should not go in batches for now.
         node = self._placement.nodes[task.node_name]
-        waited_s = trio.current_time() - node.progressed_at
-        self._placement.observe(task, max(waited_s, REVIEW_S))
+        if node.has_spare_for(task):  # Otherwise it made way for an actor, which says nothing of its speed.
+            waited_s = trio.current_time() - node.progressed_at
+            self._placement.observe(task, max(waited_s, REVIEW_S))
         self._take_back(task)
         self._graph.await_inputs(task)
 

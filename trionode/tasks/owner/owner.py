@@ -3,7 +3,7 @@
 submit ─▶ graph.py ─▶ placement.py ─▶ outbox.py ─▶ Run ... Finished ─▶ outcomes.py ─▶ graph.py
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import trio
 
@@ -17,8 +17,10 @@ from ...objects.holds import Holds
 from ...objects.registry import Registry, adding
 from ...objects.series import locate_for
 from ...wire.messages import ErrorReport
-from ...wire.peer_messages import Finished, JobRequest, Outcome, Output, Recall
+from ...wire.peer_messages import ActorLoad, Finished, JobRequest, Outcome, Output, Recall
 from ...wire.work import LogEntry
+from ..actors.dispatch import ActorDispatch
+from ..actors.shortage import ShortageWarnings
 from .graph import Graph
 from .lineage_keeper import LineageKeeper
 from .node_tracker import NodeTracker
@@ -59,6 +61,8 @@ class Owner:
         self._print_output = print_output  # Takes the submitter's number, and what its task printed.
         self._placement = Placement(cluster.name)
         self._nodes = NodeTracker(cluster, self._placement, self._on_node_lost, count_foreign_jobs)
+        self._actors = ActorDispatch(cluster, self.graph, self._placement, self._nodes)
+        self._shortages = ShortageWarnings(self._placement, print_output)
         self._outbox = Outbox(cluster, self._on_too_large)
         self._outcomes = Outcomes(
             background,
@@ -67,17 +71,24 @@ class Owner:
             self.graph,
             self._placement,
             self.lineage_keeper,
-            self._close_job,
+            self._take_back_job,
             self.dispatch,
         )
         self._task_ready = trio.lowlevel.ParkingLot()
-        self.routes: Routes[Peer] = {Finished: self._on_finished, Output: self._on_output}
+        self.routes: Routes[Peer] = {
+            Finished: self._on_finished,
+            Output: self._on_output,
+            ActorLoad: self._on_actor_load,
+        }
 
     def submit(self, task: Task) -> list[bytes]:
         """Returns the ids of its results, with one ref to each. Raises if no node could run it."""
-        self._nodes.check(task)
+        if task.spec.method is None:
+            self._nodes.check(task)
+        else:
+            self._actors.add_call(task)
         ids = self.graph.add(task)
-        if self._placement.has_news:
+        if self._placement.has_news or self._actors.has_news:
             # A busy node gets it with the next batch, and not in a message of its own.
             self.dispatch(ahead=False)
         return ids
@@ -96,10 +107,11 @@ class Owner:
     def on_linked(self, peer: Peer) -> None:
         node = self._nodes.update(peer)
         if node is not None:
-            self._outbox.restart(peer.name, list(node.jobs), self.sessions.known_to(peer.name))
+            self._outbox.restart(peer.name, list(node.all_jobs()), self.sessions.known_to(peer.name))
 
     def on_peer_changed(self, peer: Peer) -> None:
         self._nodes.update(peer)
+        self._actors.on_peer_changed()
         self.dispatch()
 
     def on_down(self, peer: Peer) -> None:
@@ -109,9 +121,15 @@ class Owner:
         self._outbox.forget_node(peer.name)
         self.sessions.forget_node(peer.name)
 
+    def _on_actor_load(self, peer: Peer, message: ActorLoad) -> None:
+        node = self._placement.nodes.get(peer.name)
+        if node is not None:
+            self._placement.set_actor_load(node, message.count, message.spare)
+            self.dispatch()
+
     def _on_node_lost(self, node: WorkerNode, peer: Peer) -> None:
         # Newest first, since each goes to the front of its queue.
-        for task in reversed(list(node.jobs.values())):
+        for task in reversed(node.all_jobs().values()):
             self._outcomes.on_crashed(task, str(peer.unreachable()))
 
     # Decisions that time can change.
@@ -121,10 +139,13 @@ class Owner:
         self._placement.avoided.expire(trio.current_time())
         self._outbox.send_forgets()
         self.sessions.announce_ends()
+        self._shortages.review(
+            [*self._actors.starts, *self._placement.first_in_queues()], trio.current_time()
+        )
 
     async def run(self) -> None:
         while True:
-            while not self._placement.busy:
+            while not self._placement.busy and not self._actors.busy:
                 await self._task_ready.park()
             await trio.sleep(REVIEW_S)
             self.graph.drop_unwanted()
@@ -154,7 +175,10 @@ class Owner:
     def _on_ready(self, task: Task) -> None:
         if task.inputs:
             self._count_argument_bytes(task)
-        self._placement.enqueue(task)
+        if task.spec.is_for_actor:
+            self._actors.on_ready(task)
+        else:
+            self._placement.enqueue(task)
         if self._task_ready:
             self._task_ready.unpark_all()
 
@@ -184,12 +208,17 @@ class Owner:
     def dispatch(self, *, ahead: bool = True) -> None:
         """Send the ready tasks that some node can take now. With ``ahead``, busy nodes are given batches."""
         now = trio.current_time()
-        for task, node in self._placement.assignments(now, ahead=ahead):
+        if self._actors.busy:
+            self._start_jobs(self._actors.assignments(), now)
+        self._start_jobs(self._placement.assignments(now, ahead=ahead), now)
+        self._outbox.send_jobs()
+
+    def _start_jobs(self, assignments: Iterator[tuple[Task, WorkerNode]], now: float) -> None:
+        for task, node in assignments:
             if not task.awaited or self._has_reachable_inputs(task):
                 self._start_job(task, node, now)
             else:
                 self.graph.await_inputs(task)
-        self._outbox.send_jobs()
 
     def _has_reachable_inputs(self, task: Task) -> bool:
         """Those that cannot be fetched are given up as lost, to be made again."""
@@ -216,12 +245,14 @@ class Owner:
         # that must never run twice is not pipelined.
         may_pipeline = task.retries > 0 and self._placement.is_quick(task)
         arguments = [locate_for(self._registry, node.name, record) for record in records]
-        job = JobRequest(ids, task.spec, arguments, task.submitter, may_pipeline)
+        follows = None if task.spec.method is None else self._actors.on_call_sent(task)
+        job = JobRequest(ids, task.spec, arguments, task.submitter, may_pipeline, follows)
         self.sessions.on_job_sent(task.submitter, node.name)
         self._outbox.add(node.name, job, task.function)
 
     def _on_too_large(self, name: str, job: JobRequest, error: LimitError) -> None:
-        task = self._placement.nodes[name].jobs[job.results[0]]
+        task = self._placement.nodes[name].task_of(job.results[0])
+        assert task is not None
         self.graph.fail(task, ErrorReport.of(error))
 
     # Endings.
@@ -229,8 +260,14 @@ class Owner:
     def _on_end(self, task: Task) -> None:
         if task.state is TaskState.RUNNING:
             self._close_job(task)
+        if task.spec.is_for_actor:
+            self._actors.on_ended(task)
         if self.room:
             self.room.unpark()
+
+    def _take_back_job(self, task: Task) -> None:
+        self._close_job(task)
+        self._actors.on_came_back(task)
 
     def _close_job(self, task: Task) -> None:
         """The caller must at once give the task another state."""
@@ -240,8 +277,9 @@ class Owner:
     def _on_finished(self, peer: Peer, message: Finished) -> None:
         node = self._placement.nodes.get(peer.name)
         for outcome in message.outcomes:
-            if node is not None and outcome.key in node.jobs:
-                self._outcomes.apply(peer, node.jobs[outcome.key], outcome)
+            task = None if node is None else node.task_of(outcome.key)
+            if task is not None:
+                self._outcomes.apply(peer, task, outcome)
             else:
                 self._outbox.forget(peer.name, outcome.key)
         self.dispatch()

@@ -71,6 +71,16 @@ class Placement:
         del self.nodes[node.name]
         self._eligible.clear()
 
+    def set_actor_load(self, node: WorkerNode, count: int, spare: Resources) -> None:
+        node.actor_count = count
+        node.spare = {resource: spare.get(resource, 0) for resource in node.totals}
+        for (
+            resource,
+            amount,
+        ) in node.spare.items():  # Or a task that fits would queue behind one that does not.
+            self._add_level(resource, amount)
+        self._last_rounded = ({}, ())
+
     def eligible(self, task: Task) -> list[WorkerNode]:
         """The nodes that could run this task, whether or not they are usable now."""
         return self._eligible_for(self._needs(task), task)
@@ -158,6 +168,9 @@ class Placement:
     def busy(self) -> bool:
         return bool(self._queues) or any(node.jobs for node in self.nodes.values())
 
+    def first_in_queues(self) -> list[Task]:
+        return [queue[0] for queue in self._queues.values() if queue and queue[0].state is TaskState.READY]
+
     def take_unplaceable(self) -> list[Task]:
         """Remove the queued tasks that no node could run any more."""
         unplaceable = []
@@ -215,7 +228,7 @@ class Placement:
         best_cost = (math.inf, math.inf, True)
         home_delay_s = math.inf  # If its home is full: how long it would wait to run there.
         for node in nodes:
-            if not node.usable:
+            if not node.usable or not node.has_spare_for(task):
                 continue
             own_rounds = node.own_rounds(task)
             all_rounds = node.all_rounds(task, own_rounds)

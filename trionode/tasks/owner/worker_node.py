@@ -4,7 +4,7 @@ Load is counted in *rounds*: one round is as many jobs as the node can run at on
 """
 
 from ...wire.peer_messages import Member
-from ..capacity import ROUNDING, total_resources
+from ..capacity import ROUNDING, fits, total_resources
 from .task import Task
 
 
@@ -19,15 +19,34 @@ class WorkerNode:
         self.jobs: dict[bytes, Task] = {}  # By the job's key.
         self.progressed_at = 0.0  # When one of our jobs last ended there, or the first was sent.
         self.totals = total_resources(member)
+        self.spare = self.totals  # What its actors leave for a job.
+        self.actor_count = 0  # Whoever started them.
+        self.actor_jobs: dict[bytes, Task] = {}  # Our constructors and calls, which count as no load.
         self._committed = dict.fromkeys(self.totals, 0.0)
 
+    def task_of(self, key: bytes) -> Task | None:
+        return self.jobs.get(key) or self.actor_jobs.get(key)
+
+    def all_jobs(self) -> dict[bytes, Task]:
+        return self.jobs | self.actor_jobs
+
+    def has_spare_for(self, task: Task) -> bool:
+        """The measures of load below are only for a task that passes this."""
+        return not self.actor_count or fits(task.spec.resources, self.spare)
+
     def add_job(self, task: Task, now: float) -> None:
+        if task.spec.is_for_actor:
+            self.actor_jobs[task.key] = task
+            return
         if not self.jobs:
             self.progressed_at = now
         self.jobs[task.key] = task
         self._commit(task, +1)
 
     def remove_job(self, task: Task, now: float) -> None:
+        if task.spec.is_for_actor:
+            del self.actor_jobs[task.key]
+            return
         del self.jobs[task.key]
         self._commit(task, -1)
         self.progressed_at = now
@@ -44,7 +63,7 @@ class WorkerNode:
         rounds = len(self.jobs) / self.member.workers
         for resource, amount in task.spec.resources.items():
             if amount:
-                rounds = max(rounds, self._committed[resource] / self.totals[resource])
+                rounds = max(rounds, self._committed[resource] / self.spare[resource])
         return rounds
 
     def all_rounds(self, task: Task, own_rounds: float) -> float:
@@ -55,19 +74,19 @@ class WorkerNode:
 
     def _has_resources_for(self, task: Task) -> bool:
         for resource, amount in task.spec.resources.items():
-            if amount and self._committed[resource] + amount > self.totals[resource] + ROUNDING:
+            if amount and self._committed[resource] + amount > self.spare[resource] + ROUNDING:
                 return False
         return True
 
     def is_idle_for(self, task: Task) -> bool:
-        return self.usable and self.all_rounds(task, self.own_rounds(task)) < 1
+        return self.usable and self.has_spare_for(task) and self.all_rounds(task, self.own_rounds(task)) < 1
 
     @property
     def may_have_queue(self) -> bool:
         """Whether it has more jobs than it can run at once."""
         if len(self.jobs) + self.foreign_jobs > self.member.workers:
             return True
-        return any(self._committed[resource] > total + ROUNDING for resource, total in self.totals.items())
+        return any(self._committed[resource] > total + ROUNDING for resource, total in self.spare.items())
 
     def bytes_to_move(self, task: Task) -> int:
         if not task.bytes_at:

@@ -22,7 +22,7 @@ from ...wire.work import Blob, Mapped
 from ...wire.worker_messages import Execute, Raised, Reserve, Reserved, Returned, Written
 from ..code.activation import ActiveCode
 from . import time_limit
-from .coroutines import run_coroutine, run_generator
+from .coroutines import EventLoops
 from .task_errors import describe
 from .working_folder import WorkingFolder
 
@@ -54,6 +54,8 @@ class Runner:
         self._unleased: deque[int] = deque()  # The numbers of the leases that have ended. Any thread adds.
         self._new_leases = 0  # How many the latest job came with.
         self.workspace = values.Workspace(lambda: linux.anonymous_bytes(os.getpid()))
+        self._loops = EventLoops()
+        self._instance: object = None  # In an actor's worker.
         self._manifests: dict[bytes, Blob] = {}  # The small ones as they were sent, by key.
         self._latest: tuple[bytes, values.Manifest] | None = None  # The last task's, with its key.
 
@@ -68,22 +70,29 @@ class Runner:
         stage = _LOADING
         retry_on: tuple[type[BaseException], ...] = ()
         began = time.perf_counter()
+        if spec.start is not None:
+            self._loops.keep_asyncio_loop()
         try:
             function, args, kwargs = self._load(job)
             if spec.has_retry_on:
                 retry_on = args[0]
                 args = args[1:]
             stage = _CALLING
+            if spec.method is not None:
+                function = getattr(self._instance, spec.method.name)
             began = time.perf_counter()  # Loading does not count towards how long a function takes.
             time_limit.start(spec.time_limit)
             value = function(*args, **kwargs)
             del args, kwargs
             if type(value) is CoroutineType:
-                value = run_coroutine(value)
+                value = self._loops.run_coroutine(value)
+            if spec.start is not None:
+                self._become_actor(value)
+                value = None
             results = [value]
             if spec.returns is not None:
                 stage = _SPLITTING
-                results = _split(value, spec.returns)
+                results = _split(value, spec.returns, self._loops)
             elif type(value) in _GENERATORS:
                 stage = _ENCODING
                 raise TypeError(_NEEDS_RETURNS)
@@ -103,7 +112,12 @@ class Runner:
             retryable = stage in (_CALLING, _SPLITTING) and isinstance(error, retry_on)
             return Raised(time.perf_counter() - began, failure.error, failure.text, failure.cause, retryable)
         finally:
-            self._working_folder.restore()
+            if not spec.is_for_actor:
+                self._working_folder.restore()
+
+    def _become_actor(self, instance: object) -> None:
+        self._instance = instance
+        self.workspace.keep_classes()
 
     def _load(self, job: Execute) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         spec = job.spec
@@ -189,10 +203,10 @@ def _write_file(path: str, payload: values.Encoded) -> list[int]:
     return sums
 
 
-def _split(value: Any, returns: int) -> list[Any]:
+def _split(value: Any, returns: int, loops: EventLoops) -> list[Any]:
     most = returns + 1  # A generator may be endless.
     if isinstance(value, AsyncGeneratorType):
-        results = run_generator(value, most)
+        results = loops.run_generator(value, most)
     elif isinstance(value, str | bytes | dict | set | frozenset) or not hasattr(value, "__iter__"):
         raise TypeError(f"returns={returns} needs a tuple or a list, and it returned {type(value).__name__}")
     else:

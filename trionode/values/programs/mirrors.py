@@ -44,6 +44,9 @@ class Mirror:
     def explain(self, left_out: tuple[str, ...]) -> None:
         """See to it that code that misses one of these variables is told why."""
 
+    def keep(self) -> None:
+        """An actor depends on this. If other processes know it by the same key, they may no longer change it."""
+
 
 class _InDict(Mirror):
     def set(self, name: str, value: Any) -> None:
@@ -76,11 +79,18 @@ class _Namespace(_InDict):
 
 
 class _Class(Mirror):
+    _is_kept = False
+
+    def keep(self) -> None:
+        self._is_kept = True
+
     def set(self, name: str, value: Any) -> None:
-        class_builder.set_attribute(self.target, name, value)
+        if not self._is_kept:
+            class_builder.set_attribute(self.target, name, value)
 
     def delete(self, name: str) -> None:
-        class_builder.delete_attribute(self.target, name)
+        if not self._is_kept:
+            class_builder.delete_attribute(self.target, name)
 
 
 class _Function(Mirror):
@@ -124,7 +134,10 @@ def make(key: str, kind: str, address: origins.Address, needs: list[Mirror], arg
         if needs and isinstance(needs[0], _Namespace):
             needs[0].note_function(args[0])
     else:
-        mirror = _Class(_imported_class(address, *args) or class_builder.empty_class(*args))
+        imported = _imported_class(address, *args)
+        mirror = _Class(imported or class_builder.empty_class(*args))
+        if imported and modules.are_names_kept():
+            mirror.keep()
         class_builder.built.add(mirror.target)
         keys.adopt(mirror.target, key)  # Its instances go home as instances of the original.
     rebuild.sent_here[mirror.target] = address

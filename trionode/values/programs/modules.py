@@ -11,10 +11,23 @@ from ..by_value import origins
 
 by_name: dict[str, ModuleType] = {}  # The modules that the submitter has imported, and has sent parts of.
 _replaced: list[ModuleType] = []  # The worker's own ``__main__``, which is still running.
+_are_names_kept = False
+
+
+def keep_names() -> None:
+    """From now on, a namespace that arrives never becomes, nor replaces, a module that this worker has."""
+    global _are_names_kept
+    _are_names_kept = True
+
+
+def are_names_kept() -> bool:
+    return _are_names_kept
 
 
 def namespace(name: Any, package: Any, is_imported: bool) -> ModuleType:
     """The module to hold a namespace that this worker has not met before."""
+    if _are_names_kept and (name in by_name or name in sys.modules):
+        is_imported = False
     module = None
     if is_imported and name not in by_name and name not in origins.MAIN_MODULES:
         module = sys.modules.get(name)  # A task may have imported it.

@@ -51,6 +51,7 @@ class Workspace:
         # The manifest that the variables now agree with, and its callable if that is a constant.
         self._loaded: Manifest | None = None
         self._callable: Any = None
+        self._kept: list[str] = []  # The keys of the definitions that an actor was started with.
         self._first_bytes = memory()
         # What there was after the last sweep.
         self._swept_bytes = self._first_bytes
@@ -66,6 +67,18 @@ class Workspace:
             self._callable = _load(manifest.callable, large) if manifest.is_constant else None
             self._loaded = manifest
         return self._callable if manifest.is_constant else _load(manifest.callable, large)
+
+    def keep_classes(self) -> None:
+        """The latest program has made an actor. No later one may change its classes, or take its modules' names.
+
+        Calls come from any session, with the classes of their arguments. A task that passes on an instance of the
+        actor's own class would otherwise replace that class's methods with copies, which have other globals.
+        """
+        self._kept = list(self.mirrors)
+        for mirror in self.mirrors.values():
+            mirror.keep()
+        modules.keep_names()
+        rebuild.of_task.maps.append(rebuild.of_task.maps[1])
 
     def _update(self, manifest: Manifest, large: Sequence[Stored]) -> None:
         known = len(self.mirrors)
@@ -149,7 +162,7 @@ class Workspace:
         named = set(map(id, modules.by_name.values()))
         roots = [key for key, mirror in self.mirrors.items() if id(mirror.target) in named]
         roots += [variables[0] for header in self._recent for variables in header.variables]
-        self.mirrors = self._reachable(roots)
+        self.mirrors = self._reachable(roots + self._kept)
         self._headers.clear()
         self._swept_mirrors = len(self.mirrors)
 
