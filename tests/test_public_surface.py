@@ -68,7 +68,7 @@ def public(thing):
 
 
 def test_the_exported_names():
-    others = {"Client", "Node", "Ref", "Session", "connect", "open_node"}
+    others = {"Actor", "Client", "Node", "Ref", "Session", "connect", "open_node"}
     assert set(trionode.__all__) == {*ERRORS.split(), *RECORDS, *others}
     assert all(issubclass(getattr(trionode, name), trionode.TrionodeError) for name in ERRORS.split())
     assert trionode.blocking.__all__ == ["Client", "Node", "Session", "connect", "open_node"]

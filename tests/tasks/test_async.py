@@ -12,7 +12,7 @@ from trio import sleep
 
 import trionode.blocking
 from trionode import TaskError
-from trionode.tasks.worker.coroutines import run_coroutine
+from trionode.tasks.worker.coroutines import EventLoops
 
 KEPT = None
 
@@ -138,7 +138,7 @@ async def ignores(value):
     ],
 )
 def test_a_coroutine_gets_its_library(farm, function, library):
-    assert run_coroutine(function()) == library
+    assert EventLoops().run_coroutine(function()) == library
     assert farm.get(farm.submit(function)) == library
 
 

@@ -18,6 +18,7 @@ from typing import Any
 from ...values.by_value import origins
 
 _LIBRARIES = ("asyncio", "trio")
+_TRIO_SESSIONS = ("trionode.client.connect", "trionode.node")  # Where ``connect`` and ``open_node`` are.
 _SEARCHED_OBJECTS = 2000  # This keeps a search to milliseconds.
 _SEARCHED_ITEMS = 8  # Of each list, tuple or dict.
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes})
@@ -57,6 +58,8 @@ def _package_of(value: object) -> str:
         module = value.__module__
     else:
         module = kind.__module__
+    if str(module) in _TRIO_SESSIONS:
+        return "trio"
     return str(module).partition(".")[0]
 
 
