@@ -107,7 +107,7 @@ def open_node(
             listener's port.
         peers: The addresses of any nodes of the cluster. The rest are learned.
         secret: The cluster's secret, of at least 16 bytes. The default is ``$TRIONODE_SECRET``, then the file
-            ``$XDG_CONFIG_HOME/trionode/secret``.
+            ``$TRIONODE_SECRET_FILE``, then ``$XDG_CONFIG_HOME/trionode/secret``.
         tls: Whether to encrypt every link, and refuse plain ones.
         memory: The budget for objects' bytes. The default is 30% of what is available, within cgroup limits.
         disk: The budget for spilled and durable objects. The default is 80% of what is free.

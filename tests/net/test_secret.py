@@ -26,6 +26,7 @@ def private_home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.delenv("TRIONODE_SECRET", raising=False)
+    monkeypatch.delenv("TRIONODE_SECRET_FILE", raising=False)
 
 
 def test_an_argument_beats_the_variable_which_beats_the_file(monkeypatch):
@@ -35,6 +36,19 @@ def test_an_argument_beats_the_variable_which_beats_the_file(monkeypatch):
     monkeypatch.setenv("TRIONODE_SECRET", "e" * 16)
     assert load_secret().reveal() == "e" * 16
     assert load_secret("a" * 16) == load_secret(b"a" * 16) == load_secret(Secret("a" * 16)) != load_secret()
+
+
+def test_a_named_file_comes_between_the_variable_and_the_default(monkeypatch, tmp_path):
+    install_secret("f" * 16)
+    monkeypatch.setenv("TRIONODE_SECRET_FILE", "")
+    assert load_secret().reveal() == "f" * 16
+    monkeypatch.setenv("TRIONODE_SECRET_FILE", str(tmp_path / "key"))
+    with pytest.raises(ConfigError, match=r"TRIONODE_SECRET_FILE is set, and cannot read .*key"):
+        load_secret()
+    (tmp_path / "key").write_text("n" * 16 + "\n")
+    assert load_secret().reveal() == "n" * 16
+    monkeypatch.setenv("TRIONODE_SECRET", "e" * 16)
+    assert load_secret().reveal() == "e" * 16
 
 
 def test_racing_first_uses_agree_on_one_private_file(tmp_path):

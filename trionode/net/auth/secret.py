@@ -44,12 +44,18 @@ class Secret:
 
 
 def load_secret(given: str | bytes | Secret | None = None) -> Secret:
-    """``given``, else ``$TRIONODE_SECRET``, else the default file, which is made on first use."""
+    """``given``, else ``$TRIONODE_SECRET``, ``$TRIONODE_SECRET_FILE``, or the default file, made on first use."""
     if given is not None:
         return given if isinstance(given, Secret) else Secret(given)
     text = os.environ.get("TRIONODE_SECRET")
     if text:
         return Secret(os.fsencode(text), source="$TRIONODE_SECRET")
+    named_file = os.environ.get("TRIONODE_SECRET_FILE")
+    if named_file:
+        try:
+            return read_secret_file(named_file)
+        except ConfigError as error:
+            raise ConfigError(f"$TRIONODE_SECRET_FILE is set, and {error}") from error.__cause__
     path = default_secret_path()
     if not os.path.lexists(path):
         _write(path, os.urandom(32).hex().encode() + b"\n", replace=False)
