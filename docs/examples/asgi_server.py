@@ -41,7 +41,8 @@ class App:
         async with client.watch(NAME) as versions:
             async for ref in versions:
                 try:
-                    self.model = await client.get(ref)
+                    # The watch will not give this version again, so wait however long the node is away.
+                    self.model = await client.get(ref, wait=True)
                 except (trionode.ObjectLostError, trionode.PeerUnreachableError) as error:
                     print(f"keeping the old weights until the next version: {error}")
 

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import time
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
@@ -18,7 +19,9 @@ from tests.support.proxy import open_proxy
 from tests.support.sessions import connect_blocking, connect_by_socket
 from tests.support.waiting import eventually, wait_empty
 from trionode import ClosedError, ObjectLostError, ObjectNotFoundError, PeerUnreachableError, limits
+from trionode.client import reconnecting_host
 from trionode.names.sync import NameSync
+from trionode.wire import client_messages
 
 DATA = random_bytes(3 * MiB)
 
@@ -110,6 +113,12 @@ async def test_each_kind_of_call_under_way_when_the_host_is_killed(keeper, tmp_p
             "keys": start(nursery, client.get, table, keys=["a"]),
             "get_path": start(nursery, client.get_path, "data", tmp_path / "out"),
             "lookup": start(nursery, client.lookup, "data"),
+            "version": start(nursery, client.lookup, "data", version=1),
+            "history": start(nursery, client.history, "data"),
+            "contents": start(nursery, client.contents, "table"),
+            "rows": start(nursery, client.get, "table", keys=["a"], rows=slice(3)),
+            "peers": start(nursery, client.peers),
+            "statistics": start(nursery, client.statistics),
             "stat": start(nursery, client.stat, named),
             "ls": start(nursery, client.ls),
             "wait": start(nursery, client.wait, [named]),
@@ -120,6 +129,8 @@ async def test_each_kind_of_call_under_way_when_the_host_is_killed(keeper, tmp_p
             start(nursery, client.put_many, [1, 2]),
             start(nursery, client.publish, named, "other"),
             start(nursery, client.push, named, "host"),
+            start(nursery, client.broadcast, named),
+            start(nursery, client.submit, len, named),
             start(nursery, client.delete, "nothing"),
             start(nursery, client.cancel, named),
         ]
@@ -139,6 +150,10 @@ async def test_each_kind_of_call_under_way_when_the_host_is_killed(keeper, tmp_p
         assert is_pattern(found["keys"]["a"], 1)
         assert (tmp_path / "out").read_bytes() == DATA
         assert found["lookup"] == named and found["stat"].id == named.id
+        assert found["version"] == named and [row.id for row in found["history"]] == [named.id]
+        assert [entry.key for entry in found["contents"]] == ["a"]
+        assert found["rows"]["a"].tolist() == pattern(1)[:3].tolist()
+        assert type(found["peers"]) is list and type(found["statistics"]) is trionode.Statistics
         assert [row.name for row in found["ls"]] == ["data", "table"]
         assert found["wait"] == ([named], [])
         assert "open it again" in str(await next_item())
@@ -150,6 +165,14 @@ async def test_each_kind_of_call_under_way_when_the_host_is_killed(keeper, tmp_p
         assert await later() == 5
         newer = await client.put(6, name="table", replace=True)
         assert await next_version() == newer
+
+
+def test_whatever_only_reports_is_asked_again():
+    """A question that is left out of the list counts as a change, and raises when its link ends."""
+    for name, question in vars(client_messages).items():
+        if isinstance(question, type) and name != "AskCredit":  # That one is part of a put.
+            if name.startswith("Ask") or "→ Infos" in (question.__doc__ or ""):
+                assert question in reconnecting_host._READS
 
 
 @pytest.mark.parametrize(
@@ -261,6 +284,42 @@ async def test_calls_give_up_but_waits_do_not_and_the_client_stays_usable(nurser
         assert await value() == 7
 
 
+async def test_a_wait_for_a_part_has_no_end_either(nursery, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "RECONNECT_S", 0.02)
+    async with hosted(nursery, data_dir=tmp_path) as (host, client):
+        ref = await client.put({"a": pattern(1)}, name="n")
+        await host.stop()
+        await link_ended(client)
+        part = start(nursery, client.get, ref, keys=["a"], wait=True)
+        for _ in range(2):
+            with pytest.raises(PeerUnreachableError, match="was not back within"):
+                await client.get(ref, keys=["a"])
+        await host.start()
+        assert is_pattern((await part())["a"], 1)
+
+
+async def test_only_the_results_that_were_published_outlast_their_tasks(nursery, tmp_path):
+    async with hosted(nursery, data_dir=tmp_path / "data", workers=1) as (host, client):
+        published = await client.submit(bytes, MiB)
+        unnamed = await client.submit(bytes, 1)
+        await client.publish(published, "result")
+        await client.get(unnamed)
+        running = start(nursery, client.get, await client.submit(time.sleep, 600))
+        await host.restart(workers=0)
+        assert type(await running()) is ObjectLostError
+        with pytest.raises(ObjectLostError):
+            await client.get(unnamed)
+
+        assert await client.get(published) == bytes(MiB)
+        await client.delete("result")
+        assert await client.read(published, 1, 2) == bytes(2)
+        await client.get_path(published, tmp_path / "out")
+        assert (await client.stat(published)).id == published.id
+        assert await client.wait([published]) == ([published], [])
+        published.release()
+        await wait_empty(host.node)
+
+
 async def test_a_change_that_is_made_while_the_host_is_away_waits_for_it(nursery):
     async with hosted(nursery) as (host, client):
         await host.stop()
@@ -268,6 +327,19 @@ async def test_a_change_that_is_made_while_the_host_is_away_waits_for_it(nursery
         putting = start(nursery, client.put, DATA, name="n")
         await host.start()
         assert await putting() == await host.node.lookup("n")
+
+
+async def test_a_put_waits_for_a_host_that_drains_to_restart(nursery, monkeypatch):
+    async with hosted(nursery) as (host, client):
+        await host.node.drain()
+        with monkeypatch.context() as patch, pytest.raises(ClosedError, match="draining"):
+            patch.setattr(limits, "RECONNECT_S", 0.02)
+            await client.put(1)
+        puts = [start(nursery, client.put, value) for value in (1, DATA)]
+        await trio.testing.wait_all_tasks_blocked(0.02)
+        await client.ls()  # By now, both have been refused.
+        await host.restart()
+        assert await client.get_many([await put() for put in puts]) == [1, DATA]
 
 
 async def test_closing_ends_a_call_that_waits_for_the_host(nursery):

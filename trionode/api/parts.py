@@ -1,7 +1,7 @@
 """``contents``, and ``get`` with ``keys`` or ``rows``: read an object's head, and then only what is wanted."""
 
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
@@ -92,7 +92,8 @@ async def _opened(context: SessionContext, obj: Obj, wait: bool) -> AsyncIterato
     """A name is resolved once, so all that is read within the block is of one version."""
     ref = await context.lookup(obj, wait) if isinstance(obj, str) else obj
     try:
-        yield await source_of(context, ref)
+        with context.host.patiently() if wait else nullcontext():
+            yield await source_of(context, ref)
     finally:
         if ref is not obj:
             ref.release()  # A traceback could keep it from being collected.

@@ -2,30 +2,41 @@
 
 import logging
 import math
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, TypeVar, cast
 
 import trio
+from msgspec import structs
 
 from .. import limits
 from ..concurrency import for_each_limited
-from ..errors import ClosedError, ObjectLostError, ObjectNotFoundError, PeerUnreachableError, TrionodeError
+from ..errors import (
+    AuthenticationError,
+    ClosedError,
+    ObjectLostError,
+    ObjectNotFoundError,
+    PeerUnreachableError,
+    TrionodeError,
+)
 from ..host.interface import Host
 from ..net.link import M, OnProgress
 from ..store.copy import Contents
-from ..store.id_table import IdTable
 from ..values import Payload
 from ..wire import client_messages as ask
 from ..wire.client_messages import Drop, Refs
 from ..wire.messages import Message, Ok
 from ..wire.objects import Descriptor, pages, public_id
 from .host_link import HostLink
+from .ref_counts import RefCounts
 from .remote_host import RemoteHost
 
 log = logging.getLogger("trionode")
 
 T = TypeVar("T")
+K = TypeVar("K")
 
 _FIRST_PAUSE_S = 0.05
 _LONGEST_PAUSE_S = 1.0
@@ -40,6 +51,7 @@ _READS = (
     ask.AskStatistics,
     ask.BringCopy,
     ask.CheckFree,
+    ask.History,
     ask.List,
     ask.Lookup,
     ask.LookupActor,
@@ -48,6 +60,12 @@ _READS = (
     ask.Stat,
     ask.Wait,
 )
+
+# The fields in which a question has ids.
+_KEY_FIELDS = ("id", "key", "base")
+_KEY_LIST_FIELDS = ("ids", "arguments")
+
+_is_patient = ContextVar("is_patient", default=False)
 
 
 class ReconnectingHost(Host):
@@ -61,7 +79,7 @@ class ReconnectingHost(Host):
         super().__init__(name)
         self._attach = attach
         self._link: HostLink | None = None  # The latest, which may have ended.
-        self._ref_counts = IdTable[int]()
+        self._refs = RefCounts()
         self._link_changed = trio.lowlevel.ParkingLot()
         self._failure = "it has not answered"  # Why there is no link.
 
@@ -73,6 +91,14 @@ class ReconnectingHost(Host):
         link = self._link
         return link is not None and not link.has_ended and id in link.held
 
+    @contextmanager
+    def patiently(self) -> Iterator[None]:
+        token = _is_patient.set(True)
+        try:
+            yield
+        finally:
+            _is_patient.reset(token)
+
     # Its life.
 
     def use(self, remote: RemoteHost) -> None:
@@ -82,6 +108,15 @@ class ReconnectingHost(Host):
         remote.link.start_soon(remote.run_sweeper)
         remote.link.start_soon(self._take_refs_again, link)
         self._link_changed.unpark_all()
+
+    async def try_first_link(self) -> None:
+        """For a client that came from another process, whose host may be restarting. A wrong secret raises."""
+        try:
+            self.use(await self._attach_when_started())
+        except AuthenticationError:
+            raise
+        except TrionodeError as error:
+            self._failure = str(error)
 
     async def run(self) -> None:
         while True:
@@ -129,20 +164,14 @@ class ReconnectingHost(Host):
     # Refs.
 
     def _count_refs(self, link: HostLink, ids: list[bytes]) -> None:
-        for id in ids:
-            self._ref_counts[id] = (self._ref_counts.get(id) or 0) + 1
+        self._refs.add(ids)
         link.hold(ids)
 
-    def _end_refs(self, ids: list[bytes]) -> list[bytes]:
-        """Returns the ids to which the session now has no ref."""
-        unused = []
-        for id in ids:
-            count = self._ref_counts.pop(id) or 0
-            if count > 1:
-                self._ref_counts[id] = count - 1
-            else:
-                unused.append(id)
-        return unused
+    def _key_on(self, link: HostLink, key: K) -> K:
+        """A published result goes by its object's id, once the link that had its task has ended."""
+        if isinstance(key, bytes) and key in self._refs.published and key not in link.held:
+            return cast(K, self._refs.published[key])
+        return key
 
     async def _take_refs_again(self, link: HostLink) -> None:
         """A ref must keep its object alive again, even if no call uses it. One that fails is tried when one does."""
@@ -151,17 +180,17 @@ class ReconnectingHost(Host):
             with suppress(TrionodeError):
                 await self._take_again(link, id)
 
-        for page in self._ref_counts.pages():
+        for page in self._refs.counts.pages():
             await for_each_limited(page, take, _ADOPTIONS)
 
     async def _take_again(self, link: HostLink, id: bytes) -> None:
-        if id in link.held or id not in self._ref_counts:
+        if id in link.held or id not in self._refs.counts:
             return
         try:
             answer = await link.remote.call(ask.Adopt(id), Refs)
         except ObjectNotFoundError:
             raise self._lost_object(id) from None
-        if answer.ids == [id] and id in self._ref_counts:
+        if answer.ids == [id] and id in self._refs.counts:
             link.hold([id])
             return
         # It was released meanwhile, or is the result of a task of the session that the host has ended.
@@ -197,7 +226,7 @@ class ReconnectingHost(Host):
         is_endless: bool = False,
     ) -> T:
         """Run ``work`` once there is a link that has the refs among ``keys``. A read goes on to the next link."""
-        patience_s = math.inf if is_endless else limits.RECONNECT_S
+        patience_s = math.inf if is_endless or _is_patient.get() else limits.RECONNECT_S
         while True:
             await self._begin()
             since = trio.current_time()
@@ -205,7 +234,7 @@ class ReconnectingHost(Host):
             patience_s -= trio.current_time() - since
             has_begun = False
             try:
-                if len(link.held) < len(self._ref_counts):
+                if len(link.held) < len(self._refs.counts):
                     await self._take_all_again(link, keys)
                 has_begun = True
                 return await work(link)
@@ -218,19 +247,40 @@ class ReconnectingHost(Host):
                     "check, and call again"
                 )
 
+    async def _store(self, work: Callable[[HostLink], Awaitable[T]]) -> T:
+        """A host that drains refuses new objects, and is most likely about to restart. So wait for that, once."""
+        try:
+            return await self._on_link(work, (), is_read=False)
+        except ClosedError:
+            link = self._link
+            if self.closed or link is None:
+                raise
+            with trio.move_on_after(limits.RECONNECT_S):
+                await link.remote.ended.wait()
+            if not link.has_ended:
+                raise
+        return await self._on_link(work, (), is_read=False)
+
     async def _take_all_again(self, link: HostLink, keys: Sequence[object]) -> None:
         for page in pages(keys):
-            ids = [key for key in page if isinstance(key, bytes) and key not in link.held]
+            ids = [self._key_on(link, key) for key in page if isinstance(key, bytes) and key not in link.held]
             await for_each_limited(ids, lambda id: self._take_again(link, id), _ADOPTIONS)
             await trio.lowlevel.checkpoint()
 
     async def call(self, message: Message, expect: type[M], progress: OnProgress | None = None) -> M:
         async def work(link: HostLink) -> M:
-            answer = await link.remote.call(link.for_host(message), expect, progress)
+            question = link.for_host(message)
+            if self._refs.published:
+                question = _with_keys(question, partial(self._key_on, link))
+            answer = await link.remote.call(question, expect, progress)
             if isinstance(answer, Refs):
                 self._count_refs(link, answer.ids)
+            elif isinstance(question, ask.Publish) and isinstance(answer, ask.Copied) and answer.published:
+                self._refs.on_published(question.id, answer.published)
             return link.for_session(answer)
 
+        if isinstance(message, ask.PutSmall):
+            return await self._store(work)
         # A read of an inbox is asked again only to learn, once the host is back, that the inbox has ended.
         is_inbox = isinstance(message, ask.Next)
         return await self._on_link(
@@ -245,7 +295,7 @@ class ReconnectingHost(Host):
         if link is None:
             return
         if isinstance(message, Drop):
-            link.drop(self._end_refs(message.ids), message.handles)
+            link.drop(self._refs.end(message.ids), message.handles)
         else:
             with suppress(PeerUnreachableError):  # It is about something that ended with its link.
                 link.remote.tell(link.for_host(message))
@@ -256,22 +306,27 @@ class ReconnectingHost(Host):
             self._count_refs(link, [id])
             return id
 
-        return await self._on_link(work, (), is_read=False)
+        return await self._store(work)
 
     async def get(
         self, keys: Sequence[bytes | str], wait: bool, progress: OnProgress | None
     ) -> list[Contents]:
-        return await self._on_link(
-            lambda link: link.remote.get(keys, wait, progress), keys, is_read=True, is_endless=wait
-        )
+        async def work(link: HostLink) -> list[Contents]:
+            return await link.remote.get([self._key_on(link, key) for key in keys], wait, progress)
+
+        return await self._on_link(work, keys, is_read=True, is_endless=wait)
 
     async def read(self, id: bytes, offset: int, length: int) -> memoryview:
-        return await self._on_link(lambda link: link.remote.read(id, offset, length), [id], is_read=True)
+        async def work(link: HostLink) -> memoryview:
+            return await link.remote.read(self._key_on(link, id), offset, length)
+
+        return await self._on_link(work, [id], is_read=True)
 
     async def read_part(self, id: bytes, descriptor: Descriptor, offset: int, length: int) -> memoryview:
-        return await self._on_link(
-            lambda link: link.remote.read_part(id, descriptor, offset, length), [id], is_read=True
-        )
+        async def work(link: HostLink) -> memoryview:
+            return await link.remote.read_part(self._key_on(link, id), descriptor, offset, length)
+
+        return await self._on_link(work, [id], is_read=True)
 
     def get_directly(self, key: bytes | str, *, may_wait: bool) -> Contents | None:
         """There is no ``put_directly`` to match, because refs are counted only on the event loop."""
@@ -281,7 +336,18 @@ class ReconnectingHost(Host):
 
 def _keys_in(message: Message) -> list[object]:
     """The ids that a question has, among names and None."""
-    keys = [getattr(message, field, None) for field in ("id", "key", "base")]
-    for field in "ids", "arguments":
+    keys = [getattr(message, field, None) for field in _KEY_FIELDS]
+    for field in _KEY_LIST_FIELDS:
         keys += getattr(message, field, ())
     return keys
+
+
+def _with_keys(message: Message, change: Callable[[Any], Any]) -> Message:
+    """A copy of the question, in which ``change`` has replaced each of ``_keys_in``."""
+    fields = {}
+    for field in message.__struct_fields__:
+        if field in _KEY_FIELDS:
+            fields[field] = change(getattr(message, field))
+        elif field in _KEY_LIST_FIELDS:
+            fields[field] = list(map(change, getattr(message, field)))
+    return structs.replace(message, **fields)

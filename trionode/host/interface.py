@@ -83,6 +83,10 @@ class Host(ABC):
         """Whether the node still counts a live ref of the session's. It forgets them when a client's link ends."""
         return True
 
+    def patiently(self) -> contextlib.AbstractContextManager[None]:
+        """The calls that this task makes in the block wait without end for a node that is away."""
+        return contextlib.nullcontext()
+
     # For blocking callers, from any thread. None means that the call needs the event loop after all.
 
     def get_directly(self, key: bytes | str, *, may_wait: bool) -> Contents | None:

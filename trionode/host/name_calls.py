@@ -76,7 +76,7 @@ class NameCalls:
             if name is not None:
                 naming = Naming(copies, message.keep, message.metadata)
                 await self._publisher.assign(name, record, naming, replace=message.replace)
-            return ask.Copied(skipped, receipts)
+            return ask.Copied(skipped, receipts, record.descriptor.id)
 
         return await self._resolver.using([message.id], publish)
 

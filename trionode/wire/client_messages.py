@@ -232,6 +232,7 @@ class Publish(Message, tag="publish"):
 class Copied(Message, tag="copied"):
     skipped: list[str]  # the suspect nodes, if every live one was to have a copy
     receipts: Receipts
+    published: Id | None = None  # the object's own id, which for a task's result is not that in its ref
 
 
 class CheckFree(Message, tag="check_free"):
