@@ -1,5 +1,6 @@
 """The docs' code runs, and their links lead somewhere."""
 
+import importlib.util
 import os
 import re
 import subprocess
@@ -30,7 +31,14 @@ def host():
         yield node
 
 
-@pytest.mark.parametrize("program", PROGRAMS)
+def case(program):
+    if "import torch" not in PROGRAMS[program]:
+        return program
+    needs_torch = pytest.mark.skipif(importlib.util.find_spec("torch") is None, reason="it needs torch")
+    return pytest.param(program, marks=[needs_torch, pytest.mark.slow])
+
+
+@pytest.mark.parametrize("program", list(map(case, PROGRAMS)))
 def test_the_code_runs(program, host, tmp_path):
     for row in host.ls():
         host.delete(row.name)

@@ -39,6 +39,11 @@ class Twin:
     """A paragraph to add to the description of a class or a function, by its name."""
 
 
+PICKLING = (
+    "It can be pickled, as its address and its options. The copy connects on first use, with the default\n"
+    "secret of its own process."
+)
+
 BLOCKING = Twin(
     package="trionode.blocking",
     docstring="""The same sessions, for programs that do not use trio.
@@ -65,6 +70,7 @@ seconds. A session may be used from several threads, inside an asyncio loop, and
         "A context manager that gives the ``Node``, and closes it when the block ends.": "The ``Node``.",
     },
     notes={
+        "Client": PICKLING,
         "get": "With ``timeout=0``, this gives a value that is there now, and waits for no task or name.",
         "get_many": "With ``timeout=0``, this gives the values if they are all there now, and waits for no task.",
         "submit": "``timeout`` limits this call, and not the task: that is ``time_limit``.",
@@ -94,6 +100,7 @@ however many calls are under way, and its work never runs on the caller's event 
         ),
     },
     notes={
+        "Client": PICKLING,
         "Node": "It runs in a thread, so it answers its peers even while the program's event loop is busy.",
     },
 )

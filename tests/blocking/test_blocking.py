@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import multiprocessing
-import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -97,8 +96,6 @@ def test_a_forked_child_uses_its_parents_session_and_refs(session):
     child.start()
     child.join()
     assert session.get("seen") is True and is_pattern(session.get(ref), 1)
-    with pytest.raises(TypeError, match="connect in the other process"):
-        pickle.dumps(session)
 
 
 def test_ctrl_c_stops_only_the_call():

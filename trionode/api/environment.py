@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self
 
 from .. import limits
 from ..errors import ConfigError, LimitError
 from ..store.copy import RunThread
 from ..tasks.code.entries import Code, find_entries
+from ..values import Encoded
 
 if TYPE_CHECKING:
     from ..tasks.code.snapshot import CodeSnapshot
@@ -28,6 +29,26 @@ class Environment:
             from ..tasks.code.snapshot import take_snapshot
 
             self.snapshot = await run_thread(take_snapshot, self._entries)
+
+    def to_state(self) -> dict[str, Any]:
+        """For a client's pickle. It has the files themselves, since they may change, or be on another machine."""
+        state: dict[str, Any] = {"env": self.variables}
+        if self.snapshot is not None:
+            payload = self.snapshot.payload
+            state["code"] = payload.meta, payload.to_bytes(), sorted(self.snapshot.modules)
+        return state
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        environment = cls(env=state["env"])
+        if "code" in state:
+            from ..tasks.code.snapshot import CodeSnapshot
+
+            meta, data, modules = state["code"]
+            environment.snapshot = CodeSnapshot(
+                Encoded("folder", meta, len(data), [data]), frozenset(modules)
+            )
+        return environment
 
 
 def _check_env(env: Mapping[str, str] | None) -> dict[str, str] | None:

@@ -5,7 +5,7 @@
 
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar, overload
+from typing import Any, NoReturn, TypeVar, overload
 
 import trio
 
@@ -54,6 +54,12 @@ class Session:
         self._host = host
         self._ask = self._context.ask
         self._tasks = TaskSubmitter(self._context)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a trio session cannot be pickled: connect in the other process, or give it a client from "
+            "trionode.blocking or trionode.asyncio"
+        )
 
     # Putting.
 

@@ -812,6 +812,9 @@ class Client(Session, ClientBase):
     """A session through a running node, its host. ``connect`` makes one.
 
     It has no store of its own. What it names outlives it, for as long as the host runs.
+
+    It can be pickled, as its address and its options. The copy connects on first use, with the default
+    secret of its own process.
     """
 
 
@@ -855,7 +858,7 @@ def connect(
         address: ``host``, ``host:port``, or a ``tcp://``, ``tls://``, ``ws://`` or ``wss://`` URL. The default
             is ``$TRIONODE_NODE``, then ``127.0.0.1:7470``.
         secret: The cluster's secret. The default is ``$TRIONODE_SECRET``, then the file
-            ``$XDG_CONFIG_HOME/trionode/secret``.
+            ``$TRIONODE_SECRET_FILE``, then ``$XDG_CONFIG_HOME/trionode/secret``.
         tls: By default, a client uses TLS when its host does. True insists on it.
         allow_pickle: If false, only bytes, arrays, plain data and paths can be put and got.
         code: Packages and modules, by import name, and folders. They go to the workers as they are now, with
@@ -925,7 +928,7 @@ def open_node(
             listener's port.
         peers: The addresses of any nodes of the cluster. The rest are learned.
         secret: The cluster's secret, of at least 16 bytes. The default is ``$TRIONODE_SECRET``, then the file
-            ``$XDG_CONFIG_HOME/trionode/secret``.
+            ``$TRIONODE_SECRET_FILE``, then ``$XDG_CONFIG_HOME/trionode/secret``.
         tls: Whether to encrypt every link, and refuse plain ones.
         memory: The budget for objects' bytes. The default is 30% of what is available, within cgroup limits.
         disk: The budget for spilled and durable objects. The default is 80% of what is free.

@@ -16,6 +16,7 @@ from ..api.ref import Ref
 from ..api.session import Session
 from ..blocking.base import EXIT_S
 from ..blocking.iterators import Opener
+from ..blocking.pickling import NODE_REFUSAL, PicklableClient
 from ..blocking.portal import Portal
 from ..client.connect import Client, ClientOptions, host_address
 from ..errors import ClosedError
@@ -34,8 +35,8 @@ _Opening = AbstractAsyncContextManager[Session]
 class SessionBase:
     """Owns a portal, which runs the trio session in a thread of its own.
 
-    The portal is closed when the block of ``_opened`` ends. One that no block owns, as in a forked child, is
-    closed by garbage collection or at exit.
+    The portal is closed when the block of ``_opened`` ends. One that no block owns, as in a forked child or after
+    unpickling, is closed by garbage collection or at exit.
     """
 
     def __init__(self, exit_wait_s: float | None) -> None:
@@ -81,15 +82,17 @@ class SessionBase:
             raise ClosedError("this session is closed: open another")
         portal = Portal(self._opening(), None)
         # Garbage collection may happen on the event loop, so only the interpreter's exit waits for the thread.
-        weakref.finalize(self, portal.close, 0).atexit = False
+        finalizer = weakref.finalize(self, portal.close, 0)
+        finalizer.atexit = False
         weakref.finalize(portal, _close_at_exit, weakref.ref(portal), self._exit_wait_s)
-        await calls.open_portal(portal)
+        try:
+            await calls.open_portal(portal)
+        except BaseException:
+            finalizer.detach()  # The portal has been closed, and each later call may try again.
+            raise
         self._on_open(portal.session)
         self._portal = portal
         return portal
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a session cannot be pickled: connect in the other process, or let a fork inherit it")
 
     # The generated methods call these.
 
@@ -119,7 +122,7 @@ def _close_at_exit(portal_ref: "weakref.ref[Portal]", wait_s: float | None) -> N
         portal.close(wait_s)
 
 
-class ClientBase(SessionBase):
+class ClientBase(SessionBase, PicklableClient):
     def __init__(
         self,
         address: str | None,
@@ -130,11 +133,15 @@ class ClientBase(SessionBase):
         env: Mapping[str, str] | None,
         reconnect: bool,
     ) -> None:
-        super().__init__(EXIT_S)
-        self._options = ClientOptions(
+        options = ClientOptions(
             host_address(address), load_secret(secret), tls, allow_pickle, Environment(code, env), reconnect
         )
-        self._known_host: str | None = None
+        self._prepare(options, None)
+
+    def _prepare(self, options: ClientOptions, known_host: str | None) -> None:
+        SessionBase.__init__(self, EXIT_S)
+        self._options = options
+        self._known_host = known_host
 
     @property
     def host(self) -> str:
@@ -184,6 +191,9 @@ class NodeBase(SessionBase):
         if not isinstance(portal.session, Node):
             raise ClosedError(f"only the process that opened a node can {verb} it")
         return await calls.run(portal, work)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(NODE_REFUSAL.format(module="asyncio"))
 
     def __repr__(self) -> str:
         return f"<trionode.asyncio.Node {self.name!r} at {self.address}>"

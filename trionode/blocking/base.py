@@ -27,6 +27,7 @@ from ..wire.work import Blob
 from ..world import World
 from . import polls
 from .iterators import Opener, open_iterator
+from .pickling import NODE_REFUSAL, PicklableClient
 from .portal import Portal
 
 T = TypeVar("T")
@@ -46,49 +47,54 @@ class SessionBase:
     The portal is closed by ``close``, by garbage collection or at exit, whichever is first.
     """
 
-    def _start(self, opening: _Opening, timeout: float | None, exit_wait_s: float | None) -> Session:
+    def __init__(self, exit_wait_s: float | None) -> None:
         self._exit_wait_s = exit_wait_s
+        self._portal: Portal | None = None
         self._closed = False
         # There is a lock for each process id, because a fork may copy a lock that is held.
         self._reopening_locks: dict[int, threading.Lock] = {}
-        self._open_portal(opening, timeout)
-        return self._portal.session
 
-    def _open_portal(self, opening: _Opening, timeout: float | None) -> None:
+    def _open_portal(self, opening: _Opening, timeout: float | None) -> Portal:
         portal = Portal(opening, timeout)
         # This comes first, or Ctrl-C could leave a node that nobody can close.
-        weakref.finalize(self, portal.close, self._exit_wait_s)
-        portal.open()
+        finalizer = weakref.finalize(self, portal.close, self._exit_wait_s)
+        try:
+            portal.open()
+        except Exception:
+            finalizer.detach()  # The portal has ended, and each later call may try again.
+            raise
         self._portal = portal
+        if self._closed:  # Another thread closed the session meanwhile.
+            portal.close(wait_s=None)
+        return portal
 
     def _connect(self) -> _Opening:
-        """How a forked child connects."""
+        """How a process connects that has this session from a fork or a pickle."""
         raise NotImplementedError
 
     def _current_portal(self, timeout: float | None) -> Portal:
-        """A forked child has neither the thread nor the link, so it connects anew, as a client."""
+        """Such a process has neither the thread nor the link, so it connects anew, as a client."""
         pid = os.getpid()
-        if self._portal.pid != pid:
-            with self._reopening_locks.setdefault(pid, threading.Lock()):
-                if self._closed:
-                    raise ClosedError("this session is closed: open another")
-                if self._portal.pid != pid:
-                    self._open_portal(self._connect(), timeout)
-        return self._portal
+        if self._portal is not None and self._portal.pid == pid:
+            return self._portal
+        with self._reopening_locks.setdefault(pid, threading.Lock()):
+            if self._closed:
+                raise ClosedError("this session is closed: open another")
+            if self._portal is not None and self._portal.pid == pid:
+                return self._portal
+            return self._open_portal(self._connect(), polls.ANSWER_S if timeout == 0 else timeout)
 
     def close(self) -> None:
         """End the session and its refs, and wait until it has ended. Views stay valid. Safe to repeat."""
         self._closed = True
-        self._portal.close(wait_s=None)
+        if self._portal is not None:
+            self._portal.close(wait_s=None)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a session cannot be pickled: connect in the other process, or let a fork inherit it")
 
     # The generated methods call these.
 
@@ -169,7 +175,7 @@ def _is_patient(timeout: float | None) -> bool:
     return isinstance(timeout, int | float) and timeout >= 10 * PATIENCE_S
 
 
-class ClientBase(SessionBase):
+class ClientBase(SessionBase, PicklableClient):
     def __init__(
         self,
         address: str | None,
@@ -181,16 +187,23 @@ class ClientBase(SessionBase):
         reconnect: bool,
         timeout: float | None,
     ) -> None:
-        self._options = ClientOptions(
+        options = ClientOptions(
             host_address(address), load_secret(secret), tls, allow_pickle, Environment(code, env), reconnect
         )
-        self._known_host: str | None = None
-        self._start(self._connect(), timeout, EXIT_S)
-        self._known_host = self.host
+        self._prepare(options, None)
+        self._open_portal(self._connect(), timeout)
+        self._known_host: str | None = self.host
+
+    def _prepare(self, options: ClientOptions, known_host: str | None) -> None:
+        SessionBase.__init__(self, EXIT_S)
+        self._options = options
+        self._known_host = known_host
 
     @property
     def host(self) -> str:
         """The name of the host. One that restarts may have another."""
+        if self._portal is None:
+            return cast(str, self._known_host)
         return cast(Client, self._portal.session).host
 
     def _connect(self) -> _Opening:
@@ -209,8 +222,8 @@ class NodeBase(SessionBase):
     def __init__(self, timeout: float | None, **options: Any) -> None:
         self._settings = check_options(**options)
         # An interpreter that exited after a fixed wait would cut a drain short.
-        exit_wait_s = None if self._settings.drain else EXIT_S
-        node = cast(Node, self._start(run_node(self._settings, World()), timeout, exit_wait_s))
+        super().__init__(None if self._settings.drain else EXIT_S)
+        node = cast(Node, self._open_portal(run_node(self._settings, World()), timeout).session)
         self._local_address = node._local_address
         self.name = node.name
         self.address = node.address
@@ -226,6 +239,9 @@ class NodeBase(SessionBase):
         if not isinstance(portal.session, Node):
             raise ClosedError(f"only the process that opened a node can {verb} it")
         return portal.run(work, timeout)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(NODE_REFUSAL.format(module="blocking"))
 
     def __repr__(self) -> str:
         return f"<trionode.blocking.Node {self.name!r} at {self.address}>"

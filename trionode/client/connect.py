@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,7 +11,7 @@ from ..api.environment import Environment
 from ..api.session import Session
 from ..api.trio_only import TrioOnly
 from ..concurrency import Background, open_background
-from ..errors import PeerUnreachableError
+from ..errors import AuthenticationError, PeerUnreachableError
 from ..host.interface import Host
 from ..net.addresses import DEFAULT_PORT, Address, parse_address
 from ..net.auth.gate import Gate
@@ -62,7 +62,7 @@ def connect(
         address: ``host``, ``host:port``, or a ``tcp://``, ``tls://``, ``ws://`` or ``wss://`` URL. The default
             is ``$TRIONODE_NODE``, then ``127.0.0.1:7470``.
         secret: The cluster's secret. The default is ``$TRIONODE_SECRET``, then the file
-            ``$XDG_CONFIG_HOME/trionode/secret``.
+            ``$TRIONODE_SECRET_FILE``, then ``$XDG_CONFIG_HOME/trionode/secret``.
         tls: By default, a client uses TLS when its host does. True insists on it.
         allow_pickle: If false, only bytes, arrays, plain data and paths can be put and got.
         code: Packages and modules, by import name, and folders. They go to the workers as they are now, with
@@ -93,16 +93,17 @@ class ClientOptions:
     """The arguments of ``connect``, checked. A twin keeps them, to connect again in another process."""
 
     address: Address
-    secret: Secret
+    secret: Secret | None  # None if they came in a pickle. The process then uses its own default.
     tls: bool | None
     allow_pickle: bool
     environment: Environment
     reconnect: bool = False
 
-    def open(self, known_host: str | None = None) -> AbstractAsyncContextManager[Client]:
-        return run_client(
+    @asynccontextmanager
+    async def open(self, known_host: str | None = None) -> AsyncIterator[Client]:
+        opening = run_client(
             self.address,
-            self.secret,
+            load_secret(self.secret),
             self.tls,
             self.allow_pickle,
             World(),
@@ -110,6 +111,17 @@ class ClientOptions:
             reconnect=self.reconnect,
             known_host=known_host,
         )
+        async with AsyncExitStack() as stack:
+            try:
+                client = await stack.enter_async_context(opening)
+            except AuthenticationError as error:
+                if self.secret is not None:
+                    raise
+                raise AuthenticationError(
+                    "this client came in a pickle, which has no secret: give this process the cluster's, "
+                    f"in $TRIONODE_SECRET or $TRIONODE_SECRET_FILE ({str(error).partition(';')[0]})"
+                ) from None
+            yield client
 
 
 def host_address(address: str | None) -> Address:
@@ -176,6 +188,8 @@ async def run_client(
             host = ReconnectingHost(known_host or str(address), attach)
             if known_host is None:
                 host.use(await attach())
+            else:
+                await host.try_first_link()
             background.keep_running(host.run)
         else:
             host = await attach()
