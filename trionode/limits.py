@@ -39,6 +39,9 @@ HEARTBEAT_S = 1.0  # at most a tenth of peer_timeout
 SUSPECT_S = 5.0  # then a peer is skipped for names, placement and relaying; at most half of peer_timeout
 HOLD_S = 600.0  # a cut-off node keeps its refs this long
 FORGET_S = 86_400.0  # a silent server is listed and dialled this long; a transient node only for HOLD_S
+ABSENCE_S = (
+    2_592_000.0  # nodes that were away are told of a `forget` this long, and its address is not dialled
+)
 RECONNECT_S = 30.0  # a call with reconnect=True waits so long for its host, which covers a restart
 REDIAL_MAX_S = 5.0  # the longest pause between dials, and so the time to notice a healed network
 

@@ -145,7 +145,8 @@ def check_options(*, server: bool = False, **options: Any) -> Settings:
 
 
 @asynccontextmanager
-async def run_node(settings: Settings, world: World) -> AsyncIterator[Node]:
+async def run_node(settings: Settings, world: World, *, stoppable: bool = False) -> AsyncIterator[Node]:
+    """With ``stoppable``, the caller promises to run ``serve_until_stopped``, and then to end its process."""
     await settings.environment.take_snapshot(world.run_thread)
     async with contextlib.AsyncExitStack() as stack:
         disk = await world.run_thread(world.open_disk, settings.data_dir)
@@ -181,6 +182,7 @@ async def run_node(settings: Settings, world: World) -> AsyncIterator[Node]:
                     world,
                     background,
                     delta=settings.delta,
+                    stoppable=stoppable,
                 )
                 try:
                     await _start(parts, settings, gate, listeners)
@@ -191,6 +193,11 @@ async def run_node(settings: Settings, world: World) -> AsyncIterator[Node]:
         finally:
             if parts is not None:
                 await _shielded(_clean_up, parts, started)
+
+
+async def serve_until_stopped(node: Node) -> None:
+    """Returns when ``trionode stop`` has drained the node."""
+    await node._parts.stopper.serve()
 
 
 def _choose_identity(settings: Settings, disk: Disk, world: World) -> Identity:
@@ -231,6 +238,7 @@ async def _start(parts: Parts, settings: Settings, gate: Gate, listeners: list[L
         await disk_writer.calls.write_or_refuse(disk_writer.disk.remember, parts.cluster.name)
     await parts.recovery.remove_unnamed()
     await parts.recovery.restore_bases()
+    parts.forgetting.load()
     parts.start_loops()
     await parts.executor.pool.start()
     for listener in listeners:

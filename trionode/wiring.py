@@ -28,7 +28,9 @@ from .host.opening import Opener
 from .host.resolver import Resolver
 from .host.status import Inspector
 from .host.task_calls import TaskCalls
+from .host.upkeep_calls import UpkeepCalls
 from .mesh.cluster import Cluster
+from .mesh.forgetting import Forgetting
 from .mesh.liveness import Liveness
 from .mesh.membership import Membership
 from .mesh.peer import Peer
@@ -67,8 +69,11 @@ from .transfer.sender import Sender
 from .transfer.traffic import TrafficTable
 from .upkeep.base_saving import BaseSaver
 from .upkeep.drain import Drain
+from .upkeep.drop import Dropper
+from .upkeep.giving_up import GivingUp
 from .upkeep.recovery import Recovery
 from .upkeep.repair import Repair
+from .upkeep.stopping import Stopper
 from .wire.handshake import Identity
 from .wire.peer_messages import Heartbeat
 from .wire.work import LogEntry
@@ -91,6 +96,7 @@ class Parts:
         background: Background,
         *,
         delta: bool,
+        stoppable: bool,
     ) -> None:
         self.cluster = cluster
         self.background = background
@@ -98,14 +104,19 @@ class Parts:
         self.peer_router = Router[Peer]()
         self.liveness = Liveness(cluster, self)
         self.membership = Membership(cluster, self.liveness, self.peer_router, gate, background, world.random)
+        self.forgetting = Forgetting(
+            cluster, self.liveness, self.membership, disk_writer, background, world.unix_time
+        )
         self._make_objects()
         self._make_patches(enabled=delta)
         self._make_names(world)
+        self._make_housekeeping(stoppable=stoppable)
         self._make_tasks(worker_environment, world)
         self._make_host()
         for routes in (
             self.liveness.routes,
             self.membership.routes,
+            self.forgetting.routes,
             self.sender.routes,
             self.fetcher.receiver.routes,
             self.holds.routes,
@@ -118,6 +129,7 @@ class Parts:
             self.name_sync.routes,
             self.claims.routes,
             self.publisher.routes,
+            self.giving_up.routes,
             self.executor.routes,
             self.owner.routes,
             self.owner.lineage_keeper.routes,
@@ -201,6 +213,13 @@ class Parts:
         self.recovery = Recovery(cluster, registry, self.keeper, self.name_service, self.bases)
         self.base_saver = BaseSaver(cluster, registry, self.bases, self.patch_work)
 
+    def _make_housekeeping(self, *, stoppable: bool) -> None:
+        cluster = self.cluster
+        registry = self.registry
+        self.giving_up = GivingUp(cluster, registry, self.holds, self.keeper, self.saver, self.bases)
+        self.dropper = Dropper(cluster, registry, self.holds, self.name_service, self.claims, self.giving_up)
+        self.stopper = Stopper(cluster, self.drain, self.repair_due, enabled=stoppable)
+
     def _make_tasks(self, worker_environment: Mapping[str, str], world: World) -> None:
         launcher = world.make_launcher(self.store.arena.segment, worker_environment, self.background)
         self.code_folders = CodeFolders(self.cluster.name, self.background, world.run_thread)
@@ -261,6 +280,7 @@ class Parts:
                 listing,
             ).routes,
             listing.routes,
+            UpkeepCalls(resolver, self.dropper, self.stopper, self.forgetting).routes,
             TaskCalls(resolver, self.owner).routes,
             ActorControl(cluster, self.background, resolver, self.owner, self.executor.actors).routes,
             self.foreign_refs.routes,
@@ -282,6 +302,7 @@ class Parts:
             ClientConnection,
             cluster=cluster,
             started=self.started,
+            stopper=self.stopper,
             background=self.background,
             accounts=self.accounts,
             session_router=session_router,
@@ -326,6 +347,7 @@ class Parts:
         while True:
             await trio.sleep(self.cluster.timing.tick_s)
             self.liveness.tick()
+            self.forgetting.tick()
             self.fetcher.receiver.check_progress()
             self.sender.tick()
             self.patch_maker.tick()
@@ -348,6 +370,7 @@ class Parts:
     def on_linked(self, peer: Peer) -> None:
         # Our holds go first: the names that follow could free a copy there that we have a ref to.
         self.holds.repeat_holds(peer)
+        self.forgetting.on_linked(peer)
         self.sender.on_linked(peer)
         self.owner.on_linked(peer)
         self.executor.actors.tell_load(peer)

@@ -34,7 +34,9 @@ PARAMETERS = {
     "stat": f"NAME {CLIENT}",
     "history": f"NAME {CLIENT}",
     "rollback": f"NAME --version= {CLIENT}",
-    "rm": f"NAMES... {CLIENT}",
+    "rm": f"NAMES... -r/--recursive -y/--yes --from=... {CLIENT}",
+    "stop": CLIENT,
+    "forget": f"NAME {CLIENT}",
     "watch": f"NAME -o/--output= --exec= {CLIENT}",
     "inbox": f"NAME -o/--output= {CLIENT}",
     "peers": CLIENT,
@@ -71,7 +73,7 @@ def test_the_commands_and_their_parameters():
     assert found == {name: sorted(parameters.split()) for name, parameters in PARAMETERS.items()}
     assert (
         " ".join(command.name for command in COMMANDS)
-        == "put get push ls stat contents history rollback rm watch inbox peers stats top"
+        == "put get push ls stat contents history rollback rm watch inbox peers stats top stop forget"
     )
 
 
@@ -105,6 +107,7 @@ def test_the_json_of_the_commands_that_end(alpha):
         "stat x": f"{OBJECT} copy",
         "stats": f"name {COUNTERS} nodes",
         "top": NODE,
+        "rm x --from beta": "names from versions_left",
         "rm x": "removed missing",
     }
     lines = cli("shell", "--json", input="\n".join(script).encode()).stdout.splitlines()

@@ -31,6 +31,7 @@ class Disk:
         self.durable = durable
         self.node_name = None
         self.had_peers = False
+        self.absences = b""
         self.troubles = []
         self.stuck_until = 0.0
         self.stuck_at = None  # when an operation first met the latest stall
@@ -109,6 +110,9 @@ class Disk:
 
     def remember_peers(self, has_peers):
         self.had_peers = has_peers
+
+    def remember_absences(self, packed):
+        self.absences = packed
 
     def commit(self, changes):
         self._change(FULL, READ_ONLY)

@@ -19,7 +19,7 @@ from ..values import Links
 from ..wire import client_messages as ask
 from ..wire.messages import Ok
 from ..wire.metadata import encode_metadata
-from . import get, parts, push, put
+from . import get, parts, push, put, removal
 from .actor import Actor, check_actor
 from .checks import ErrorTypes, check_count, check_keep, check_many, check_name
 from .context import Obj, SessionContext
@@ -412,6 +412,26 @@ class Session:
             inbox = check_name(inbox, "name of an inbox")
         await push.push(self._context, objs, targets, inbox, progress)
 
+    async def drop(self, objs: Obj | Iterable[Obj], nodes: str | Iterable[str]) -> None:
+        """Undo a push: remove these nodes' copies, kept or cached. Names, refs and views stay valid.
+
+        A node that has no copy is left as it is.
+
+        Args:
+            objs: A ref or a name, or several. A name's earlier versions go too, if enough other nodes keep them.
+            nodes: A node's name, or several.
+
+        Raises:
+            ConfigError: An object would be left with no kept copy, or with fewer than its ``copies``. Nothing
+                has been dropped, unless that came about during this call.
+            ObjectNotFoundError: There is no such name, or a ref was released. Nothing has been dropped.
+            PeerUnreachableError: One of the nodes is unknown or down.
+            StoreFullError: A node's disk did not record the change, so a restart may bring its copy back.
+            TaskError: It is the result of a task that raised. One that did not finish gives
+                ``WorkerCrashedError``, ``TaskTimeoutError``, ``TaskCancelledError`` or ``UnschedulableError``.
+        """
+        await removal.drop(self._context, objs, nodes)
+
     async def broadcast(self, objs: Obj | Iterable[Obj], *, progress: ProgressCallback | None = None) -> None:
         """Push to every live node. They pass on the blocks of objects of 64 KiB or more to each other.
 
@@ -530,16 +550,20 @@ class Session:
         answer = await self._ask(ask.History(check_name(name)), ask.Infos)
         return answer.infos
 
-    async def delete(self, name: str) -> None:
-        """Remove a name, with all its versions. An object is freed once no other name or ref points at it.
+    async def delete(self, names: str | Iterable[str] | None = None, *, name: str | None = None) -> None:
+        """Remove names, with all their versions. An object is freed once no other name or ref points at it.
+
+        A thousand names take about as many round trips and disk flushes as one.
 
         Args:
-            name: The name.
+            names: A name, or several. One that is given twice counts once.
+            name: One name, in place of ``names``.
 
         Raises:
-            ObjectNotFoundError: There is no such name.
+            ObjectNotFoundError: Some of the names do not exist. All the others have been removed.
+            ConfigError: A name is empty. Nothing has been removed.
         """
-        await self._ask(ask.Delete(check_name(name)), Ok)
+        await removal.delete(self._context, names, name)
 
     @asynccontextmanager
     async def watch(self, name: str) -> AsyncIterator[AsyncIterator[Ref[Any]]]:

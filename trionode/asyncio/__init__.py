@@ -397,6 +397,28 @@ class Session(SessionBase):
             lambda session, progress: session.push(objs, to, inbox=inbox, progress=progress), progress
         )
 
+    async def drop(self, objs: Obj | Iterable[Obj], nodes: str | Iterable[str]) -> None:
+        """Undo a push: remove these nodes' copies, kept or cached. Names, refs and views stay valid.
+
+        A node that has no copy is left as it is.
+
+        Args:
+            objs: A ref or a name, or several. A name's earlier versions go too, if enough other nodes keep them.
+            nodes: A node's name, or several.
+
+        Raises:
+            ConfigError: An object would be left with no kept copy, or with fewer than its ``copies``. Nothing
+                has been dropped, unless that came about during this call.
+            ObjectNotFoundError: There is no such name, or a ref was released. Nothing has been dropped.
+            PeerUnreachableError: One of the nodes is unknown or down.
+            StoreFullError: A node's disk did not record the change, so a restart may bring its copy back.
+            TaskError: It is the result of a task that raised. One that did not finish gives
+                ``WorkerCrashedError``, ``TaskTimeoutError``, ``TaskCancelledError`` or ``UnschedulableError``.
+        """
+        objs = self._drawn(objs)
+        nodes = self._drawn(nodes)
+        await self._run(lambda session: session.drop(objs, nodes))
+
     async def broadcast(self, objs: Obj | Iterable[Obj], *, progress: ProgressCallback | None = None) -> None:
         """Push to every live node. They pass on the blocks of objects of 64 KiB or more to each other.
 
@@ -506,16 +528,21 @@ class Session(SessionBase):
         """
         return await self._run(lambda session: session.history(name))
 
-    async def delete(self, name: str) -> None:
-        """Remove a name, with all its versions. An object is freed once no other name or ref points at it.
+    async def delete(self, names: str | Iterable[str] | None = None, *, name: str | None = None) -> None:
+        """Remove names, with all their versions. An object is freed once no other name or ref points at it.
+
+        A thousand names take about as many round trips and disk flushes as one.
 
         Args:
-            name: The name.
+            names: A name, or several. One that is given twice counts once.
+            name: One name, in place of ``names``.
 
         Raises:
-            ObjectNotFoundError: There is no such name.
+            ObjectNotFoundError: Some of the names do not exist. All the others have been removed.
+            ConfigError: A name is empty. Nothing has been removed.
         """
-        await self._run(lambda session: session.delete(name))
+        names = self._drawn(names)
+        await self._run(lambda session: session.delete(names, name=name))
 
     def watch(self, name: str) -> AbstractAsyncContextManager[AsyncIterator[Ref[Any]]]:
         """Follow a name as it moves from one object to the next.

@@ -446,6 +446,32 @@ class Session(SessionBase):
         to = self._drawn(to)
         self._run(lambda session: session.push(objs, to, inbox=inbox, progress=progress), timeout)
 
+    def drop(
+        self, objs: Obj | Iterable[Obj], nodes: str | Iterable[str], *, timeout: float | None = None
+    ) -> None:
+        """Undo a push: remove these nodes' copies, kept or cached. Names, refs and views stay valid.
+
+        A node that has no copy is left as it is.
+
+        Args:
+            objs: A ref or a name, or several. A name's earlier versions go too, if enough other nodes keep them.
+            nodes: A node's name, or several.
+            timeout: How many seconds this may take. None is no limit.
+
+        Raises:
+            ConfigError: An object would be left with no kept copy, or with fewer than its ``copies``. Nothing
+                has been dropped, unless that came about during this call.
+            ObjectNotFoundError: There is no such name, or a ref was released. Nothing has been dropped.
+            PeerUnreachableError: One of the nodes is unknown or down.
+            StoreFullError: A node's disk did not record the change, so a restart may bring its copy back.
+            TaskError: It is the result of a task that raised. One that did not finish gives
+                ``WorkerCrashedError``, ``TaskTimeoutError``, ``TaskCancelledError`` or ``UnschedulableError``.
+            TimeoutError: ``timeout`` ran out.
+        """
+        objs = self._drawn(objs)
+        nodes = self._drawn(nodes)
+        self._run(lambda session: session.drop(objs, nodes), timeout)
+
     def broadcast(
         self,
         objs: Obj | Iterable[Obj],
@@ -573,18 +599,29 @@ class Session(SessionBase):
         """
         return self._run(lambda session: session.history(name), timeout)
 
-    def delete(self, name: str, *, timeout: float | None = None) -> None:
-        """Remove a name, with all its versions. An object is freed once no other name or ref points at it.
+    def delete(
+        self,
+        names: str | Iterable[str] | None = None,
+        *,
+        name: str | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        """Remove names, with all their versions. An object is freed once no other name or ref points at it.
+
+        A thousand names take about as many round trips and disk flushes as one.
 
         Args:
-            name: The name.
+            names: A name, or several. One that is given twice counts once.
+            name: One name, in place of ``names``.
             timeout: How many seconds this may take. None is no limit.
 
         Raises:
-            ObjectNotFoundError: There is no such name.
+            ObjectNotFoundError: Some of the names do not exist. All the others have been removed.
+            ConfigError: A name is empty. Nothing has been removed.
             TimeoutError: ``timeout`` ran out.
         """
-        self._run(lambda session: session.delete(name), timeout)
+        names = self._drawn(names)
+        self._run(lambda session: session.delete(names, name=name), timeout)
 
     def watch(self, name: str, *, timeout: float | None = None) -> AbstractContextManager[Iterator[Ref[Any]]]:
         """Follow a name as it moves from one object to the next.

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeVar
 
 import click
 
+from .. import limits
 from ..api.checks import check_count, check_keep, check_name, parse_size
 from ..errors import TrionodeError
 from ..net.addresses import parse_address
@@ -86,6 +87,7 @@ def _resources(text: str) -> dict[str, float]:
 
 NAME = ParsedType("name", check_name)
 PREFIX = ParsedType("name", str)
+NODE = ParsedType("node", lambda text: check_name(text, "node's name", limits.NODE_NAME_BYTES))
 NODES = ParsedType("a,b", _nodes)
 ADDRESS = ParsedType("addr", _address)
 ADDRESSES = ParsedType("a,b", _addresses)

@@ -18,11 +18,12 @@ _UNIT = re.compile(r"[kmgt]i?b?|b|bytes?", re.IGNORECASE)
 # For each command, the words that other tools use for it.
 _SYNONYMS = {
     "ls": ["list", "dir"],
-    "rm": ["delete", "del", "remove"],
+    "rm": ["delete", "del", "remove", "drop"],
     "get": ["cat", "fetch", "pull", "download"],
     "put": ["add", "upload"],
     "push": ["send", "broadcast"],
     "run": ["start", "serve"],
+    "stop": ["drain", "shutdown", "kill"],
     "peers": ["nodes"],
     "stats": ["status"],
 }

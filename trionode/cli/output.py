@@ -124,10 +124,10 @@ async def read() -> bytes:
     return await trio.to_thread.run_sync(read_some, abandon_on_cancel=True)
 
 
-def note(text: str) -> None:
+def note(text: str, end: str = "\n") -> None:
     """Print a line on standard error, unless that can no longer be written to."""
     with contextlib.suppress(OSError):
-        sys.stderr.write(safe(text) + "\n")
+        sys.stderr.write(safe(text) + end)
         sys.stderr.flush()
 
 

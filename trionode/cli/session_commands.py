@@ -5,6 +5,7 @@ The shell gives them its own session. On the command line, ``connection.as_clien
 
 from .command_classes import Command
 from .commands.contents import contents
+from .commands.forget import forget
 from .commands.get import get
 from .commands.history import history
 from .commands.inbox import inbox
@@ -16,6 +17,7 @@ from .commands.rm import rm
 from .commands.rollback import rollback
 from .commands.stat import stat
 from .commands.stats import stats
+from .commands.stop import stop
 from .commands.top import top
 from .commands.watch import watch
 
@@ -35,4 +37,6 @@ COMMANDS: list[Command] = [
     peers,
     stats,
     top,
+    stop,
+    forget,
 ]

@@ -13,6 +13,7 @@ from ..mesh.router import Router
 from ..net.link import Answer, Link
 from ..net.stream import Stream
 from ..objects.keep import progress_to
+from ..upkeep.stopping import Stopper
 from ..wire import client_messages as ask
 from ..wire.messages import Message
 from ..wire.work import LogEntry
@@ -43,6 +44,7 @@ class ClientConnection:
         *,
         cluster: Cluster,
         started: trio.Event,
+        stopper: Stopper,
         background: Background,
         accounts: Accounts,
         session_router: Router[Caller],
@@ -58,6 +60,7 @@ class ClientConnection:
         self._downloads = open_downloads(self.account, self.link)
         self._router = Router[Caller](
             {ask.Hello: self._on_hello, ask.AwaitStart: self._on_await_start, ask.List: self._on_list},
+            {ask.AwaitExit: lambda caller, message: stopper.await_exit(stream)},
             self._downloads.routes,
             Uploads(self.account, self.link, new_objects, background).routes,
             otherwise=session_router.dispatch,

@@ -35,7 +35,7 @@ class NameCalls:
             ask.CheckFree: lambda caller, message: name_service.check_free(message.name),
             ask.Lookup: self._on_lookup,
             ask.RollBack: self._on_roll_back,
-            ask.Delete: lambda caller, message: publisher.delete(message.name),
+            ask.Delete: self._on_delete,
         }
         self._cluster = cluster
         self._registry = registry
@@ -79,6 +79,9 @@ class NameCalls:
             return ask.Copied(skipped, receipts, record.descriptor.id)
 
         return await self._resolver.using([message.id], publish)
+
+    async def _on_delete(self, caller: Caller, message: ask.Delete) -> ask.Deleted:
+        return ask.Deleted(await self._publisher.delete(message.names))
 
     async def _on_lookup(self, caller: Caller, message: ask.Lookup) -> Refs:
         """Starts again if the name moved, and its old object was freed, before our hold reached the holders."""

@@ -2,6 +2,7 @@
 
 from ..errors import PeerUnreachableError
 from ..wire.peer_messages import Member
+from .absences import AbsenceTable
 from .peer import Loopback, Peer, Timing
 
 _LISTED = 20  # names in an error
@@ -15,6 +16,7 @@ class Cluster:
         self.me = Loopback(member, timing)
         self.timing = timing
         self.peers: dict[str, Peer] = {}  # by name; linked or not
+        self.absences = AbsenceTable()  # the nodes that a user has had forgotten
         self.draining = False  # this node takes no more objects
         self.leaving = False  # this node has said goodbye, and makes no more links
 

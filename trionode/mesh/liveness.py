@@ -71,6 +71,7 @@ class Liveness:
 
     def forget(self, peer: Peer) -> None:
         """Take a peer out of the table. If it is alive after all, it comes back as a newcomer."""
+        peer.forgotten = True
         self._end(peer)
         del self._cluster.peers[peer.name]
         self._changed(peer)

@@ -64,6 +64,9 @@ class Membership:
 
         async def first_try(seed: Address) -> None:
             self._seeds[seed] = None
+            if self._is_forgotten(seed):
+                self._background.start_soon(self._try_forgotten_seed, seed)
+                return
             try:
                 await self._dial_seed(seed, _anyone)
             except PeerUnreachableError as error:
@@ -86,8 +89,12 @@ class Membership:
                 if peer.member.server and peer.link is None:
                     nursery.start_soon(self._redial, peer)
             for seed, answered in self._seeds.items():
-                if answered is None or not answered.usable:
+                if (answered is None or not answered.usable) and not self._is_forgotten(seed):
                     nursery.start_soon(try_seed, seed)
+
+    def seeds_of(self, name: str) -> list[Address]:
+        """Those at which this node was the last to answer."""
+        return [seed for seed, answered in self._seeds.items() if answered and answered.name == name]
 
     async def accept(self, stream: Stream, identity: Identity) -> None:
         if identity.incarnation != self._cluster.me.member.incarnation:
@@ -133,6 +140,17 @@ class Membership:
         if peer is not self._cluster.me:
             await self._learn_from(peer)
 
+    def _is_forgotten(self, seed: Address) -> bool:
+        absences = self._cluster.absences
+        answered = self._seeds[seed]
+        return (answered is None or absences.is_forgotten(answered.name)) and absences.has_address(str(seed))
+
+    async def _try_forgotten_seed(self, seed: Address) -> None:
+        """Once, and with nobody waiting, in case another node has been given the address."""
+        with contextlib.suppress(TrionodeError):
+            await self._dial_seed(seed, _anyone)
+        await self._keep_seed(seed)
+
     def _may_be_the_seed(self, seed: Address, member: Member) -> bool:
         """The user gave this address for whoever listens there, but not for one that got the port by chance."""
         latest = self._seeds[seed]
@@ -147,6 +165,7 @@ class Membership:
     async def _keep_seed(self, seed: Address) -> None:
         failures = 0
         complaint = ""
+        was_forgotten = False
         while self._seeds[seed] is not self._cluster.me and not self._cluster.leaving:
             peer = self._seeds[seed]
             while peer is not None and peer.link is not None:
@@ -154,6 +173,15 @@ class Membership:
             await self._pause(failures)
             if peer is not None and peer.link is not None:
                 continue
+            if self._is_forgotten(seed):
+                if not was_forgotten:
+                    log.warning(
+                        "no longer dialling %s, whose node is forgotten: take it out of --peers", seed
+                    )
+                was_forgotten = True
+                failures += 1
+                continue
+            was_forgotten = False
             try:
                 await self._dial_seed(seed, partial(self._may_be_the_seed, seed))
                 failures = 0

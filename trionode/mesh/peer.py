@@ -77,6 +77,7 @@ class Peer:
         self.exited = False
         self.refused = False  # its port refused a dial: it has exited, or else a firewall did that
         self.left = False  # it said goodbye
+        self.forgotten = False  # it has left the table, so nothing more will ever be heard of it
         self.synced = False  # its names were merged on this link
         self.foreign_tasks = 0  # the jobs that it has from owners other than this node
         self._timing = timing
@@ -95,7 +96,7 @@ class Peer:
     @property
     def down(self) -> bool:
         """Calls that need it fail. One with a data directory is given time to restart."""
-        if self.silence_s >= self._timing.timeout_s:
+        if self.forgotten or self.silence_s >= self._timing.timeout_s:
             return True
         return (self.exited or self.refused) and not self.member.durable
 

@@ -1,4 +1,4 @@
-"""One change to a name, on its way to every node, and the judgement of whether it will last."""
+"""One change to a name or to several, on its way to every node, and the judgement of whether it will last."""
 
 import logging
 from collections.abc import Callable, Iterable
@@ -20,14 +20,16 @@ class NameChange:
     """It is applied here when it is made. The ``require_`` methods raise if it might not last."""
 
     def __init__(
-        self, cluster: Cluster, name_service: NameService, name: str, states: list[NameState]
+        self, cluster: Cluster, name_service: NameService, names: list[str], states: list[NameState]
     ) -> None:
         self._cluster = cluster
         self._name_service = name_service
-        self._name = name
+        self._label = repr(names[0]) if len(names) == 1 else f"{names[0]!r} and {len(names) - 1} more"
         self._answers: dict[Peer, Merged] = {}
-        old = name_service.table.resolve(name)
-        self._old_holders = () if old is None else name_service.holders_of(old)
+        self._old_holders: set[str] = set()
+        for old in map(name_service.table.resolve, names):
+            if old is not None:
+                self._old_holders.update(name_service.holders_of(old))
         self._message = name_service.describe(states)
         name_service.apply(self._message)
 
@@ -93,7 +95,7 @@ class NameChange:
         await self._wait_for(expected, has_server)
         if not has_server() and any(not server.exited or server.member.durable for server in servers):
             log.warning(
-                "no server is reachable, so %r stays deleted only if this node meets one again", self._name
+                "no server is reachable, so %s stays deleted only if this node meets one again", self._label
             )
 
     def require_recorded(self) -> None:
@@ -106,4 +108,4 @@ class NameChange:
                 raise StoreFullError(self._in_doubt(f"on node {node.name!r}, {answer.problem}"))
 
     def _in_doubt(self, reason: str) -> str:
-        return f"the change to {self._name!r} was made, but a restart may undo it: {reason}"
+        return f"the change to {self._label} was made, but a restart may undo it: {reason}"

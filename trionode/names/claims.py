@@ -5,19 +5,25 @@ gives out turns and never applies a change itself, so a claim that reaches it la
 
 With each turn it gives the stamp for a new version. So a name's version vector has an entry for each arbiter
 that it has had, and not for each script that wrote it.
+
+A claim on many names joins all its lines at one arbiter in one step, and visits the arbiters in the order of
+their names. So two such claims never wait for each other in a circle.
 """
 
-from collections.abc import AsyncIterator, Awaitable
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import asynccontextmanager
 
 import trio
 from xxhash import xxh3_64_intdigest
 
+from .. import limits
 from ..mesh.cluster import Cluster
 from ..mesh.peer import Peer
 from ..mesh.router import Routes
-from ..wire.objects import Stamp
-from ..wire.peer_messages import Claim, Claimed, Unclaim
+from ..wire.objects import NameState, Stamp
+from ..wire.peer_messages import Claim, Claimed, ClaimedMany, ClaimMany, Unclaim
+from .history import state_bytes
 from .service import NameService
 
 _Ticket = tuple[Peer, int]  # who claims, and the token that it chose
@@ -32,9 +38,13 @@ class Claims:
         self._tokens = 0
         self._writer = cluster.me.member.incarnation
         self._lines: dict[str, dict[_Ticket, trio.Event]] = {}  # the first of each has the turn
-        self._names: dict[_Ticket, str] = {}
+        self._names: dict[_Ticket, Sequence[str]] = {}
         self._stamps: dict[_Ticket, Stamp] = {}  # given out with turns that have not ended
-        self.routes: Routes[Peer] = {Claim: self._on_claim, Unclaim: self._on_unclaim}
+        self.routes: Routes[Peer] = {
+            Claim: self._on_claim,
+            ClaimMany: self._on_claim_many,
+            Unclaim: self._on_unclaim,
+        }
 
     @asynccontextmanager
     async def claim(self, name: str) -> AsyncIterator[Stamp]:
@@ -51,12 +61,38 @@ class Claims:
                     return
             finally:
                 stamped = stamp is not None and self._name_service.table.has_seen(name, stamp)
-                ending = Unclaim(token, stamped)
-                if arbiter is self._cluster.me:
-                    self._on_unclaim(arbiter, ending)
-                else:
-                    arbiter.send(ending)
+                self._end(arbiter, Unclaim(token, stamped))
             await trio.lowlevel.checkpoint()
+
+    @asynccontextmanager
+    async def claim_many(self, names: Sequence[str]) -> AsyncIterator[list[str]]:
+        """Like ``claim``, with no stamps and one question to each arbiter. No name may be given twice.
+
+        It gives those of the names that are claimed, which is at least one. The caller claims the rest again.
+        """
+        while True:
+            self._tokens += 1
+            token = self._tokens
+            groups: defaultdict[Peer, list[str]] = defaultdict(list)
+            for name in names:
+                groups[self._arbiter(name)].append(name)
+            claimed: list[str] = []
+            try:
+                for arbiter in sorted(groups, key=lambda node: node.name):
+                    claimed += await self._ask_many(arbiter, ClaimMany(groups[arbiter], token))
+                if claimed:
+                    yield claimed
+                    return
+            finally:
+                for arbiter in groups:
+                    self._end(arbiter, Unclaim(token, stamped=False))
+            await trio.lowlevel.checkpoint()
+
+    def _end(self, arbiter: Peer, ending: Unclaim) -> None:
+        if arbiter is self._cluster.me:
+            self._on_unclaim(arbiter, ending)
+        else:
+            arbiter.send(ending)
 
     def _arbiter(self, name: str) -> Peer:
         nodes = [self._cluster.me, *self._cluster.alive()]
@@ -67,7 +103,7 @@ class Claims:
         """None if the arbiter fell silent first."""
         if arbiter is self._cluster.me:
             ticket = arbiter, claim.token
-            turn = self._join(ticket, claim.name)
+            (turn,) = self._join(ticket, [claim.name])
             if not turn.is_set():
                 await turn.wait()
             return self._stamp(ticket, claim.name)
@@ -77,11 +113,21 @@ class Claims:
         self._name_service.absorb(answer.known)
         return answer.stamp
 
+    async def _ask_many(self, arbiter: Peer, claim: ClaimMany) -> list[str]:
+        """The names that were granted: none, if the arbiter fell silent first."""
+        if arbiter is self._cluster.me:
+            answer: ClaimedMany | None = await self._on_claim_many(arbiter, claim)
+        else:
+            answer = await arbiter.ask(claim, ClaimedMany)
+            if answer is not None:
+                self._name_service.absorb(answer.known)
+        return [] if answer is None else claim.names[: answer.count]
+
     # The arbiter's side.
 
     def _on_claim(self, peer: Peer, message: Claim) -> Claimed | Awaitable[Claimed]:
         ticket = peer, message.token
-        turn = self._join(ticket, message.name)
+        (turn,) = self._join(ticket, [message.name])
 
         def grant() -> Claimed:
             return Claimed(self._name_service.describe_one(message.name), self._stamp(ticket, message.name))
@@ -92,15 +138,38 @@ class Claims:
 
         return grant() if turn.is_set() else grant_later()
 
-    def _join(self, ticket: _Ticket, name: str) -> trio.Event:
+    def _on_claim_many(self, peer: Peer, message: ClaimMany) -> Awaitable[ClaimedMany]:
+        """The lines are joined before this returns, since the claim's end may be right behind it."""
+        turns = self._join((peer, message.token), list(dict.fromkeys(message.names)))
+        return self._grant_many(message.names, turns)
+
+    async def _grant_many(self, names: list[str], turns: list[trio.Event]) -> ClaimedMany:
+        for turn in turns:
+            if not turn.is_set():
+                await turn.wait()
+        states: list[NameState] = []
+        count = 0
+        size = 0
+        while count < len(names) and size < limits.PAGE_BYTES:
+            more = self._name_service.states_behind(names[count])
+            states += more
+            size += sum(map(state_bytes, more))
+            count += 1
+        return ClaimedMany(self._name_service.describe(states), count)
+
+    def _join(self, ticket: _Ticket, names: Sequence[str]) -> list[trio.Event]:
+        """Returns the ticket's turn in each line."""
         self._leave(ticket)
-        self._names[ticket] = name
-        line = self._lines.setdefault(name, {})
-        turn = trio.Event()
-        line[ticket] = turn
-        if len(line) == 1:
-            turn.set()
-        return turn
+        self._names[ticket] = names
+        turns = []
+        for name in names:
+            line = self._lines.setdefault(name, {})
+            turn = trio.Event()
+            line[ticket] = turn
+            if len(line) == 1:
+                turn.set()
+            turns.append(turn)
+        return turns
 
     def _stamp(self, ticket: _Ticket, name: str) -> Stamp:
         stamp = self._name_service.table.next_stamp(name, self._writer)
@@ -117,22 +186,20 @@ class Claims:
         self._leave(ticket)
 
     def _leave(self, ticket: _Ticket) -> None:
-        name = self._names.pop(ticket, None)
-        if name is None:
-            return
-        stamp = self._stamps.pop(ticket, None)
-        if (
-            stamp is not None
-            and stamp.writer == self._writer
-            and not self._name_service.table.has_seen(name, stamp)
-        ):
-            self._change_writer()
-        line = self._lines[name]
-        line.pop(ticket).set()
-        if line:
-            next(iter(line.values())).set()
-        else:
-            del self._lines[name]
+        stamp = self._stamps.pop(ticket, None)  # Only a claim on one name has one.
+        for name in self._names.pop(ticket, ()):
+            if (
+                stamp is not None
+                and stamp.writer == self._writer
+                and not self._name_service.table.has_seen(name, stamp)
+            ):
+                self._change_writer()
+            line = self._lines[name]
+            line.pop(ticket).set()
+            if line:
+                next(iter(line.values())).set()
+            else:
+                del self._lines[name]
 
     def _change_writer(self) -> None:
         """A version may exist that we stamped and have not seen.

@@ -20,7 +20,7 @@ from ..wire.peer_messages import Secure, Secured
 from .change import NameChange
 from .claims import Claims
 from .history import Naming, next_version
-from .service import NameService, not_found
+from .service import NameService
 
 log = logging.getLogger("trionode")
 
@@ -69,22 +69,33 @@ class Publisher:
                 raise LimitError(f"the cluster has {limits.NAMES} names, which is the limit: delete some")
             version = next_version(table.resolve(name), stamp, record.descriptor, naming, self._unix_time())
             states = table.propose(name, version)
-            change = NameChange(self._cluster, self._name_service, name, states)
+            change = NameChange(self._cluster, self._name_service, [name], states)
             await change.tell_everyone()
         if disks:
             await change.require_beside(record.descriptor.id, disks)
         change.require_recorded()
         return version
 
-    async def delete(self, name: str) -> None:
+    async def delete(self, names: list[str]) -> list[str]:
+        """Remove up to a page of names, as one change unless their histories are long. Returns the missing."""
         table = self._name_service.table
-        async with self._claims.claim(name):
-            if table.resolve(name) is None:
-                raise not_found(name)
-            change = NameChange(self._cluster, self._name_service, name, table.propose_delete(name))
-            await change.tell_everyone()
-        await change.require_a_server()
-        change.require_recorded()
+        remaining = dict.fromkeys(names)
+        missing = set()
+        while remaining:
+            async with self._claims.claim_many(list(remaining)) as claimed:
+                for name in claimed:
+                    del remaining[name]
+                    if table.resolve(name) is None:
+                        missing.add(name)
+                found = [name for name in claimed if name not in missing]
+                if not found:
+                    continue
+                states = [state for name in found for state in table.propose_delete(name)]
+                change = NameChange(self._cluster, self._name_service, found, states)
+                await change.tell_everyone()
+            await change.require_a_server()
+            change.require_recorded()
+        return [name for name in names if name in missing]
 
     # Securing an object.
 
@@ -172,7 +183,7 @@ class Publisher:
         if record is not None and kept:
             if peer is not self._cluster.me:
                 record.holds = adding(record.holds, peer.name)
-            self._keeper.dispensable.pop(message.id, None)
+            self._keeper.rely_on(message.id)
             self._saver.await_name(self._registry.store.copies[message.id])
         return self._save(message.id, kept)
 

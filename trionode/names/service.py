@@ -112,12 +112,15 @@ class NameService:
         return self.table.resolve(name) != version
 
     def describe_one(self, name: str) -> Names:
+        return self.describe(self.states_behind(name))
+
+    def states_behind(self, name: str) -> list[NameState]:
         """The state of a name and, if a conflict is listed under it, that of the name which it came from."""
         states = [self.table.state(name)]
         found = self.table.find(name)
         if found is not None and found[0] != name:
             states.append(self.table.state(found[0]))
-        return self.describe(states)
+        return states
 
     def describe(self, states: Sequence[NameState]) -> Names:
         versions = [version for state in states for version in versions_in(state)]

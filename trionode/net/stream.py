@@ -42,6 +42,9 @@ class Stream(Protocol):
         Ask about once a second: that also keeps the system asking the other machine.
         """
 
+    def stay_open_until_exit(self) -> None:
+        """From now on, the other side sees the connection end only when this process does, even after ``close``."""
+
     def close(self) -> None:
         """Close at once. What was already sent still arrives."""
 

@@ -209,7 +209,7 @@ class Holds:
             copy = self._copies.get(id)
             if copy is None:
                 continue
-            if not copy.kept:
+            if not copy.kept or id in self._registry.dropping:
                 answer.cached.append(id)
                 continue
             answer.kept.append(id)

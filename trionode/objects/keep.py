@@ -74,10 +74,15 @@ class Keeper:
         fetch = self._fetcher.start(records, kept=True, durable=durable, progress=progress)
         return self._finish(fetch, message, sender.link, new_here)
 
+    def rely_on(self, id: bytes) -> None:
+        """Some node is about to count on our copy, so a repair or a drop that is under way must leave it."""
+        self.dispensable.pop(id, None)
+        self._registry.dropping.pop(id, None)
+
     def _note_purpose(self, record: Record, stand_in: bool) -> None:
         """A copy is a stand-in only for as long as no user has asked for it to be here."""
         id = record.descriptor.id
-        self.dispensable.pop(id, None)
+        self.rely_on(id)
         copy = self._copies.get(id)
         if stand_in:
             here = copy or self._fetcher.arrivals.get(id)

@@ -27,6 +27,7 @@ class Record(Struct, gc=False, eq=False):
     held_through: tuple[str, ...] = ()  # those of them that hold it for us at keepers that we have no link to
     confirmed: bool = False  # a holder has acknowledged them
     damaged: bool = False  # our copy, or the last one anywhere, failed its checksum
+    dropped: bool = False  # a user dropped our copy while it was pinned, so it goes with the last pin
     base: bytes | None = None  # an earlier object that it probably resembles: a hint for patches
     on_unused: "Callable[[Record], bool] | None" = None  # whether it stays all the same, as a spare copy
 
@@ -120,6 +121,8 @@ class Registry:
         self.records = IdTable[Record]()
         self.releases: defaultdict[str, list[bytes]] = defaultdict(list)  # owed to each peer
         self.released = trio.lowlevel.ParkingLot()  # woken when a release becomes owed
+        # The copies that a user's drop is about to take. No other node may count on one.
+        self.dropping: dict[bytes, None] = {}
         self._incarnation = incarnation
         self._counter = 0
 
@@ -166,7 +169,21 @@ class Registry:
         copy = self.store.copies.get(id)
         return copy is not None and copy.kept
 
+    def drop_copy(self, record: Record) -> None:
+        """Remove this node's copy, whatever points at it. Work that is under way has a cached one until it ends."""
+        id = record.descriptor.id
+        self.store.disk_writer.marks.remove(id)
+        record.dropped = record.pins > 0
+        if record.dropped:
+            self.store.make_spare(id)
+        else:
+            self.store.remove(id)
+
     def collect(self, record: Record) -> None:
+        if record.dropped and not record.pins:
+            record.dropped = False
+            if not self.keeps(record.descriptor.id):  # A push may have come since.
+                self.store.remove(record.descriptor.id)
         if record.refs or record.pins or record.names or record.holds:
             return
         id = record.descriptor.id

@@ -122,6 +122,12 @@ class Bases:
             for name in list(self._lines):
                 self._set_line(name, [])
 
+    def drop_lines_to(self, id: bytes) -> None:
+        """A user has dropped this object here. If it is a name's newest, that name's base and patches go too."""
+        for name in list(self._names.get(id, ())):
+            if self._lines.get(name, [])[-1:] == [id]:
+                self._set_line(name, [])
+
     def _shorten(self, line: list[bytes], size: int) -> list[bytes]:
         """Leave out the versions that are far behind, and those that a long chain of patches would gain little for."""
         kept: list[bytes] = []

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import trio
 
@@ -21,6 +22,20 @@ from .handover import Handover
 log = logging.getLogger("trionode")
 
 _LISTED = 20  # names in a warning
+
+
+class Leftovers(NamedTuple):
+    """The named objects that no other node keeps safely, by what becomes of them if this one leaves."""
+
+    lost: list[Wanted]
+    unavailable: list[Wanted]
+    unsaved: list[Wanted]
+    advice: str
+
+    def warn(self) -> None:
+        _warn_of(self.lost, "are lost with it", self.advice)
+        _warn_of(self.unavailable, "are unavailable until it restarts", self.advice)
+        _warn_of(self.unsaved, "are only in the memory of a node that could not save them", self.advice)
 
 
 class Drain:
@@ -48,6 +63,10 @@ class Drain:
         self._store = registry.store
 
     async def run(self) -> None:
+        leftovers = await self.hand_over()
+        leftovers.warn()
+
+    async def hand_over(self) -> Leftovers:
         """Go round until nothing new has arrived, or no more can be handed over.
 
         From the first line on, no node counts on this one to keep anything new.
@@ -67,14 +86,23 @@ class Drain:
                 break
         await self._keep_for_restart(list(remaining))
         advice = f"No node could take over: {handover.refusal or 'none is within reach'}"
-        await self._warn(remaining, self._cluster.timing.suspect_s, advice)
+        return await self._find_leftovers(remaining, self._cluster.timing.suspect_s, advice)
+
+    async def call_off(self) -> None:
+        """The node stays after all. Those that stood in for it hear of its copies again, and drop theirs."""
+        self._cluster.draining = False
+        for peer in self._cluster.alive():
+            if peer.synced:
+                await self._holds.review(peer)
 
     async def warn_of_last_copies(self) -> None:
         """For a node that leaves without a drain. Only a server could have kept them for long."""
         if self._cluster.draining or all(server.left for server in self._servers()):
             return
         wanted = await self._name_service.copies_wanted(self._has_copy)
-        await self._warn(wanted, self._cluster.timing.tick_s, "To hand them over, open it with drain=True")
+        advice = "To hand them over, open it with drain=True"
+        leftovers = await self._find_leftovers(wanted, self._cluster.timing.tick_s, advice)
+        leftovers.warn()
 
     # Somewhere to hand them to.
 
@@ -147,8 +175,7 @@ class Drain:
         except StoreFullError as error:
             log.warning("some named objects could not be saved: %s", error)
 
-    async def _warn(self, wanted: dict[bytes, Wanted], patience_s: float, advice: str) -> None:
-        """Name the objects that no other node keeps safely."""
+    async def _find_leftovers(self, wanted: dict[bytes, Wanted], patience_s: float, advice: str) -> Leftovers:
         lost = []
         unavailable = []
         unsaved = []
@@ -165,19 +192,21 @@ class Drain:
                     unavailable.append(wanted[id])
                 else:
                     lost.append(wanted[id])
-        _warn_of(lost, "are lost with it", advice)
-        _warn_of(unavailable, "are unavailable until it restarts", advice)
-        _warn_of(unsaved, "are only in the memory of a node that could not save them", advice)
+        return Leftovers(lost, unavailable, unsaved, advice)
 
 
-def _warn_of(objects: Iterable[Wanted], fate: str, advice: str) -> None:
+def list_labels(objects: Iterable[Wanted]) -> str:
     # The current versions come first, so that one long history does not crowd them out.
     ordered = sorted(objects, key=lambda wanted: (wanted.earlier is not None, wanted.name))
-    if not ordered:
-        return
     listed = [wanted.label() for wanted in ordered[:_LISTED]]
     if len(ordered) > _LISTED:
         listed.append("...")
-    log.warning(
-        "this node is leaving, and %d named objects %s: %s. %s", len(ordered), fate, ", ".join(listed), advice
-    )
+    return ", ".join(listed)
+
+
+def _warn_of(objects: list[Wanted], fate: str, advice: str) -> None:
+    if objects:
+        listed = list_labels(objects)
+        log.warning(
+            "this node is leaving, and %d named objects %s: %s. %s", len(objects), fate, listed, advice
+        )

@@ -263,9 +263,25 @@ class RolledBack(Message, tag="rolled_back"):
 
 
 class Delete(Message, tag="delete"):
-    """→ Ok"""
+    """Remove those of these that exist. → Deleted"""
 
-    name: Name
+    names: list[Name]
+
+
+class Deleted(Message, tag="deleted"):
+    missing: list[Name]
+
+
+class DropCopies(Message, tag="drop_copies"):
+    """Take these objects, and the versions of these names, off these nodes. → CopiesDropped"""
+
+    ids: list[Id]
+    names: list[Name]
+    nodes: list[str]
+
+
+class CopiesDropped(Message, tag="copies_dropped"):
+    left: Count  # how many earlier versions stay there, because too few other nodes keep them
 
 
 class Stat(Message, tag="stat"):
@@ -378,6 +394,28 @@ class EndActor(Message, tag="end_actor"):
 
 class Printed(Message, tag="printed"):
     output: str | LogEntry
+
+
+# Nodes that leave.
+
+
+class DrainToStop(Message, tag="drain_to_stop"):
+    """Drain the host and, unless that would lose a named object, end it. → Drained"""
+
+
+class Drained(Message, tag="drained"):
+    unavailable: Count  # how many named objects are only in the host's data directory
+    peer_timeout: float
+
+
+class AwaitExit(Message, tag="await_exit"):
+    """A host that has drained never answers, and the connection ends with its process. Any other does. → Ok"""
+
+
+class ForgetNode(Message, tag="forget_node"):
+    """Have every node forget one that is down. → Ok"""
+
+    name: str
 
 
 # Watching.

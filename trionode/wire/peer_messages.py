@@ -61,6 +61,38 @@ class Goodbye(Message, tag="goodbye"):
     pass
 
 
+class AskSeen(Message, tag="ask_seen"):
+    """Is this node alive? If it is only suspect, find out first. → Seen"""
+
+    name: NodeName
+
+
+class Seen(Message, tag="seen"):
+    state: Literal["alive", "down", "unknown"]
+    addresses: list[str]  # where the sender would dial it
+
+
+class Absence(Fields, frozen=True):
+    """The word that a node is down for good. Of two about one name, the higher serial wins."""
+
+    name: NodeName
+    serial: Count  # odd while it is forgotten, and even once it has come back after all
+    addresses: tuple[str, ...]
+    remaining_s: Annotated[float, Meta(ge=0, le=2**32)]  # then this ends
+
+
+class Absences(Message, tag="absences"):
+    """Forget these nodes, and pass on whatever is news."""
+
+    absences: list[Absence]
+
+
+class RecordAbsences(Message, tag="record_absences"):
+    """The same, answered once it is in the data directory, if there is one. → Ok"""
+
+    absences: list[Absence]
+
+
 # Transfers.
 
 
@@ -254,6 +286,29 @@ class Copies(Message, tag="copies"):
     unsettled: list[Id]  # those of the kept that have no name there, or have yet to reach its disk
 
 
+class GiveUp(Message, tag="give_up"):
+    """Remove your copies of these, each if so many nodes besides ``nodes`` keep it. → GivenUp"""
+
+    needed: dict[Id, Count]
+    nodes: list[NodeName]  # all those that are being asked this
+
+
+class GivenUp(Message, tag="given_up"):
+    refused: list[Id]
+
+
+class Vouch(Message, tag="vouch"):
+    """Which of these will you go on keeping, for the nodes in ``holds`` too, if the sender does not? → Vouched"""
+
+    ids: list[Id]
+    named: list[Id]  # those of them that have a name at the sender
+    holds: dict[Id, tuple[NodeName, ...]]
+
+
+class Vouched(Message, tag="vouched"):
+    ids: list[Id]
+
+
 class Secure(Message, tag="secure"):
     """This is about to be named. If you keep it, hold it for the sender and put it on disk. → Secured"""
 
@@ -348,6 +403,13 @@ class Claim(Message, tag="claim"):
     token: int
 
 
+class ClaimMany(Message, tag="claim_many"):
+    """The same for several names, with no stamp. → ClaimedMany"""
+
+    names: list[Name]
+    token: int
+
+
 class Unclaim(Message, tag="unclaim"):
     token: int
     stamped: bool  # the stamp was used
@@ -372,6 +434,11 @@ class Names(Message, tag="names"):
 class Claimed(Message, tag="claimed"):
     known: Names
     stamp: Stamp  # for the new version, if there is to be one
+
+
+class ClaimedMany(Message, tag="claimed_many"):
+    known: Names
+    count: Count  # how many of the names, from the first, ``known`` has room for
 
 
 class Merged(Message, tag="merged"):

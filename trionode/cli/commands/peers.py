@@ -26,5 +26,7 @@ async def peers(session: "Session", as_json: bool) -> None:
         states = {True: Styled("alive", fg="green"), False: Styled("silent", fg="red")}
         rows = [(peer.name, states[peer.alive], peer.address, str(peer.workers)) for peer in found]
         await say(*table(["NAME", "STATE", "ADDRESS", ">WORKERS"], rows))
+        if not all(peer.alive for peer in found):
+            note("If a silent node is down for good, `forget NAME` ends the dialling and the waiting.")
     else:
         note(f"{node_name(session)} has no peers. If it was given --peers, its log says what went wrong.")

@@ -1,4 +1,4 @@
-"""``trionode run``: a node, until a signal drains it."""
+"""``trionode run``: a node, until a signal or ``trionode stop`` drains it."""
 
 import contextlib
 import os
@@ -51,10 +51,10 @@ async def run(
 ) -> int:
     """Run a node.
 
-    It prints `NAME listening on ADDRESS` when it is ready, and logs to standard error. SIGTERM or Ctrl-C
-    hands its named objects to other nodes and exits; a second one exits at once.
+    It prints `NAME listening on ADDRESS` when it is ready, and logs to standard error. `trionode stop`,
+    SIGTERM or Ctrl-C hands its named objects to other nodes and exits; a second signal exits at once.
     """
-    from ...node import check_options, run_node
+    from ...node import check_options, run_node, serve_until_stopped
     from ...world import World
 
     start_logging(as_service=True)
@@ -67,16 +67,17 @@ async def run(
         "delta": not no_delta,
     }
     _check(options, http)
-    opening = run_node(check_options(secret=read_secret(secret_file), server=True, **options), World())
+    settings = check_options(secret=read_secret(secret_file), server=True, **options)
+    opening = run_node(settings, World(), stoppable=True)
     starting = trio.CancelScope()
-    stopping = trio.Event()
+    serving = trio.CancelScope()
     ready = False
 
     def stop() -> None:
         """The first signal drains the node, or abandons its start. The second exits."""
-        if stopping.is_set():
+        if serving.cancel_called:
             exit_at_once()
-        stopping.set()
+        serving.cancel()
         if not ready:
             starting.cancel()
 
@@ -91,9 +92,11 @@ async def run(
                 ready = True
                 with contextlib.suppress(PipeClosed):
                     await say(f"{node.name} listening on {node.address}")
-                await stopping.wait()
-                log.info("draining; a second signal exits at once")
-                await node.drain()
+                with serving:
+                    await serve_until_stopped(node)
+                if serving.cancelled_caught:
+                    log.info("draining; a second signal exits at once")
+                    await node.drain()
     return 0 if ready else INTERRUPTED
 
 

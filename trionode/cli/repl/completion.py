@@ -11,7 +11,7 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
 from ...errors import TrionodeError
-from ..arguments import COPIES, NAME, NODES, PATH, PREFIX
+from ..arguments import COPIES, NAME, NODE, NODES, PATH, PREFIX
 from ..connection import node_name
 from .words import Word, escape, scan
 
@@ -71,6 +71,8 @@ class CommandCompleter(Completer):
         kind = param.type
         if kind is NAME or kind is PREFIX:
             return self._ask(lambda: self._names(typed))
+        if kind is NODE:
+            return self._ask(self._nodes)
         if kind is NODES:
             *chosen, _ = typed.split(",")
             return [",".join([*chosen, name]) for name in self._ask(self._nodes) if name not in chosen]

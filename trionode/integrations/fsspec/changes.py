@@ -110,6 +110,5 @@ def _copy(tree: Tree, step: _Step) -> None:
 
 
 def _delete(tree: Tree, names: Iterable[str]) -> None:
-    for name in names:
-        with suppress(ObjectNotFoundError):  # Somebody else was first.
-            tree.client.delete(name)
+    with suppress(ObjectNotFoundError):  # Somebody else was first with some, and the rest are removed.
+        tree.client.delete(names)

@@ -200,6 +200,10 @@ class TcpStream:
     def unacknowledged_s(self) -> float:
         return self._acknowledgements.overdue_s()
 
+    def stay_open_until_exit(self) -> None:
+        with suppress(OSError):  # With no descriptor to spare, it ends a little sooner.
+            self.socket.dup().detach()
+
     def close(self) -> None:
         # Closing with unread input resets the connection, which discards what we sent last.
         with suppress(OSError):

@@ -96,6 +96,9 @@ class TlsStream:
     def unacknowledged_s(self) -> float:
         return self._carrier.unacknowledged_s()
 
+    def stay_open_until_exit(self) -> None:
+        self._carrier.stay_open_until_exit()
+
     def close(self) -> None:
         self._closed = True
         self._carrier.close()

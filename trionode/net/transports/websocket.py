@@ -133,6 +133,9 @@ class WebSocketStream:
     def unacknowledged_s(self) -> float:
         return self._carrier.stream.unacknowledged_s()
 
+    def stay_open_until_exit(self) -> None:
+        self._carrier.stream.stay_open_until_exit()
+
     def close(self) -> None:
         self._scope.cancel()
         self._carrier.stream.close()

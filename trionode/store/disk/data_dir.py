@@ -13,6 +13,7 @@ from .folder_lock import LOCK_FILE, FolderLock
 FORMAT_VERSION = 1
 
 _MARKER = "trionode.json"
+_ABSENCES = "forgotten.json"
 # What a folder may hold and still count as empty: our own first steps, and a fresh file system's.
 _HARMLESS = {LOCK_FILE, _MARKER + ".new", "lost+found"}
 
@@ -23,6 +24,7 @@ class DataDirectory:
     def __init__(self, data_dir: Path) -> None:
         self.node_name: str | None = None
         self.had_peers = False
+        self.absences = b""
         self.path = data_dir.expanduser().absolute()
         self._lock = FolderLock(self.path)
         try:
@@ -56,6 +58,8 @@ class DataDirectory:
             name = marker.get("node")
             self.node_name = name if isinstance(name, str) else None
             self.had_peers = marker.get("peers") is True
+        with contextlib.suppress(FileNotFoundError):
+            self.absences = (path / _ABSENCES).read_bytes()
         (path / "objects").mkdir(mode=0o700, exist_ok=True)
 
     def remember(self, node_name: str) -> None:
@@ -66,13 +70,23 @@ class DataDirectory:
     def remember_peers(self, has_peers: bool) -> None:
         self._write_marker(self.node_name, has_peers=has_peers)
 
+    def remember_absences(self, packed: bytes) -> None:
+        if packed:
+            self._replace(_ABSENCES, packed)
+        else:
+            (self.path / _ABSENCES).unlink(missing_ok=True)
+
     def _write_marker(self, node_name: str | None, *, has_peers: bool) -> None:
-        new_marker = self.path / (_MARKER + ".new")
-        with open(os.open(new_marker, os.O_CREAT | os.O_WRONLY | os.O_TRUNC, 0o600), "w") as file:
-            json.dump({"format": FORMAT_VERSION, "node": node_name, "peers": has_peers}, file)
+        marker = {"format": FORMAT_VERSION, "node": node_name, "peers": has_peers}
+        self._replace(_MARKER, json.dumps(marker).encode())
+
+    def _replace(self, name: str, contents: bytes) -> None:
+        new_file = self.path / (name + ".new")
+        with open(os.open(new_file, os.O_CREAT | os.O_WRONLY | os.O_TRUNC, 0o600), "wb") as file:
+            file.write(contents)
             file.flush()
             os.fsync(file.fileno())
-        new_marker.replace(self.path / _MARKER)
+        new_file.replace(self.path / name)
         sync_directory(self.path)
 
     def make(self) -> Path:

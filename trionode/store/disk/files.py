@@ -72,11 +72,14 @@ class Disk(Protocol):
     """The name that the node had last time."""
     had_peers: bool
     """Whether it then knew of other nodes."""
+    absences: bytes
+    """The forgotten nodes that it then knew of, as ``remember_absences`` was given them."""
 
     def free_bytes(self) -> int: ...
     def load(self) -> Inventory: ...
     def remember(self, node_name: str) -> None: ...
     def remember_peers(self, has_peers: bool) -> None: ...
+    def remember_absences(self, packed: bytes) -> None: ...
     def commit(self, changes: Changes) -> None: ...
     def read_small(self, ids: Sequence[bytes]) -> list[bytes | None]: ...
     def write(self, file: int, offset: int, blocks: Sequence[bytes | memoryview]) -> None: ...
@@ -98,6 +101,7 @@ class FolderDisk:
         temporary.remove_leftovers(Path(tempfile.gettempdir()), temporary.CODE)
         self.node_name = self._folder.node_name
         self.had_peers = isinstance(self._folder, DataDirectory) and self._folder.had_peers
+        self.absences = self._folder.absences if isinstance(self._folder, DataDirectory) else b""
         self._lock = threading.Lock()  # It guards the connection.
         self._connection: sqlite3.Connection | None = None
         self._has_reserve = False
@@ -111,6 +115,10 @@ class FolderDisk:
     def remember_peers(self, has_peers: bool) -> None:
         assert isinstance(self._folder, DataDirectory)
         self._folder.remember_peers(has_peers)
+
+    def remember_absences(self, packed: bytes) -> None:
+        assert isinstance(self._folder, DataDirectory)
+        self._folder.remember_absences(packed)
 
     @contextlib.contextmanager
     def _index(self) -> Iterator[sqlite3.Connection]:

@@ -1,0 +1,55 @@
+"""``trionode stop``."""
+
+import contextlib
+from typing import TYPE_CHECKING
+
+import click
+import trio
+
+from ...errors import PeerUnreachableError
+from ...wire import client_messages
+from ...wire.messages import Ok
+from ..arguments import json_option
+from ..command_classes import Command
+from ..connection import node_name
+from ..error_report import CommandError
+from ..output import counted, note, say, say_json
+
+if TYPE_CHECKING:
+    from ...api.session import Session
+
+
+@click.command(cls=Command)
+@json_option
+async def stop(session: "Session", as_json: bool) -> None:
+    """Drain and end a node that `run` started.
+
+    The node hands its named objects to other nodes, and this ends when its process has. If one of them would be
+    lost, the node goes on running.
+    """
+    await (
+        session.statistics()
+    )  # In the shell, this waits for the node, so that the errors below are about the drain.
+    name = node_name(session)
+    try:
+        drained = await session._ask(client_messages.DrainToStop(), client_messages.Drained)
+    except PeerUnreachableError:
+        raise CommandError(
+            f"the link to {name!r} ended before it had drained: see its log and, if it still runs, stop it again"
+        ) from None
+    start = trio.current_time()
+    with contextlib.suppress(
+        PeerUnreachableError
+    ):  # The link ends with the process, or after a long silence.
+        await session._ask(client_messages.AwaitExit(), Ok)
+    if trio.current_time() - start >= drained.peer_timeout:
+        raise CommandError(
+            f"node {name!r} has drained, but had not ended after {drained.peer_timeout:g} s: see its log"
+        )
+    if as_json:
+        await say_json({"name": name, "unavailable": drained.unavailable})
+        return
+    await say(f"stopped {name}")
+    if drained.unavailable:
+        count = counted(drained.unavailable, "named object")
+        note(f"Its data directory has the only copy of {count}: start it again to read them.")
