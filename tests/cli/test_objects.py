@@ -29,8 +29,9 @@ def test_a_file_is_put_pushed_listed_fetched_and_removed(alpha, beta):
     Path("model.bin").write_bytes(data := os.urandom(9 * MiB + 1))
     assert cli_json("put", "model.bin")["holders"] == ["alpha"]
     assert b"pushed model.bin to beta" in cli("push", "model.bin", "--to", "beta").stdout
-    row = cli("ls", "mod").stdout.decode().splitlines()[1]
-    assert row.split()[:5] == ["model.bin", "9.0", "MiB", "file", "1"] and row.endswith(" s  alpha, beta")
+    listed = cli("ls", "mod")  # A pipe gets just what the first release gave it.
+    assert listed.stdout == b"NAME          SIZE  KIND  HOLDERS\nmodel.bin  9.0 MiB  file  alpha, beta\n"
+    assert not listed.stderr
     assert cli("get", "model.bin", "--node", beta.address).stdout == data
     assert "'missing'" in refusal("rm", "missing", "model.bin")
     assert alpha.call("ls") == []

@@ -5,7 +5,7 @@ import pytest
 
 from tests.cli.support import HOSTILE, SPELT_OUT, cli, finish, refusal, terminal
 from trionode import ObjectInfo
-from trionode.cli.object_info import age_text
+from trionode.cli.object_info import age_text, kept_and_cached
 
 
 def script(*lines):
@@ -52,15 +52,21 @@ def test_listings_show_versions_and_metadata_as_text(alpha, beta):
         'note="two words" step=2',
         f"{SPELT_OUT}={SPELT_OUT} loss=NaN",
     )
-    done = cli("shell", input=b"ls\nstat x\nhistory x --json")
-    heading, row, *rest, as_json = done.stdout.decode().splitlines()
+    with terminal("ls", env={"NO_COLOR": "1"}) as child:
+        heading, row, total = finish(child)[0].splitlines()
     assert (row[heading.index("KEPT ON") :].split(), row[heading.index("CACHED ON") :]) == (
         ["alpha", "beta"],
         "beta",
     )
-    assert (row.split()[4], done.stderr) == ("2", b"1 name, 1.0 MiB\n")
+    assert (row.split()[4], row.split()[6], total) == ("2", "s", "1 name, 1.0 MiB")
+    *rest, as_json = cli("shell", input=b"stat x\nhistory x --json").stdout.decode().splitlines()
     assert {"version   2", "kept on   alpha", 'metadata  note="two words" step=2'} <= set(rest)
     assert json.loads(as_json)[1]["metadata"] == {HOSTILE: HOSTILE, "loss": None}
+
+
+def test_a_silent_holder_is_not_called_a_cache():
+    info = ObjectInfo("id", "x", 0, "bytes", "", "owner", ("a", "b", "c"), keepers=("a",))
+    assert kept_and_cached(info, silent={"b"}) == ("a, b?", "c")
 
 
 @pytest.mark.parametrize(

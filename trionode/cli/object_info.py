@@ -34,12 +34,22 @@ def age_text(info: ObjectInfo) -> str:
     return f"{int(seconds)} s"
 
 
-def kept_text(info: ObjectInfo) -> str:
-    return ", ".join(info.keepers) or "none"
+async def silent_nodes(session: "Session") -> set[str]:
+    return {peer.name for peer in await session.peers() if not peer.alive}
 
 
-def cached_text(info: ObjectInfo) -> str:
-    return ", ".join(holder for holder in info.holders if holder not in info.keepers)
+def kept_and_cached(info: ObjectInfo, silent: set[str]) -> tuple[str, str]:
+    """A silent holder could not say which its copy is. To call it cached would say that nothing keeps the object."""
+    kept = []
+    cached = []
+    for holder in info.holders:
+        if holder in info.keepers:
+            kept.append(holder)
+        elif holder in silent:
+            kept.append(f"{holder}?")
+        else:
+            cached.append(holder)
+    return ", ".join(kept) or "none", ", ".join(cached)
 
 
 def metadata_text(info: ObjectInfo) -> str:

@@ -8,7 +8,7 @@ import click
 from ...store.copy import format_size
 from ..arguments import NAME, json_option
 from ..command_classes import Command
-from ..object_info import age_text, cached_text, kept_text, metadata_text
+from ..object_info import age_text, kept_and_cached, metadata_text, silent_nodes
 from ..output import say, say_json
 from ..table import table
 
@@ -25,10 +25,11 @@ async def history(session: "Session", name: str, as_json: bool) -> None:
     if as_json:
         await say_json([dataclasses.asdict(info) for info in infos])
         return
+    silent = await silent_nodes(session)
     rows = []
     for info in infos:
         size = format_size(info.size)
-        rows.append((str(info.version), age_text(info), size, kept_text(info), cached_text(info)))
+        rows.append((str(info.version), age_text(info), size, *kept_and_cached(info, silent)))
     heading, *lines = table([">VERSION", ">AGE", ">SIZE", "KEPT ON", "CACHED ON"], rows)
     shown = [heading]
     for info, line in zip(infos, lines, strict=True):

@@ -11,7 +11,7 @@ from ...wire import client_messages
 from ..arguments import NAME, json_option
 from ..command_classes import Command
 from ..connection import node_name
-from ..object_info import age_text, kept_text, metadata_text
+from ..object_info import age_text, kept_and_cached, metadata_text, silent_nodes
 from ..output import Styled, say, say_json
 from ..status_json import copy_json
 from ..status_text import held_by, whereabouts
@@ -31,6 +31,7 @@ async def stat(session: "Session", name: str, as_json: bool) -> None:
         await say_json(dataclasses.asdict(info) | {"copy": copy_json(copy) if copy else None})
         return
     here = node_name(session)
+    kept, _ = kept_and_cached(info, await silent_nodes(session))
     rows = {
         "name": name,
         "size": f"{format_size(info.size)} ({info.size:,} bytes)" if info.size >= 1024 else f"{info.size} B",
@@ -39,7 +40,7 @@ async def stat(session: "Session", name: str, as_json: bool) -> None:
         "checksum": info.checksum,
         "owner": info.owner,
         "holders": ", ".join(info.holders) or "none that is up",
-        "kept on": kept_text(info),
+        "kept on": kept,
         "version": str(info.version),
     }
     if info.created is not None:
