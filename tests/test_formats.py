@@ -1,8 +1,12 @@
 """What other releases rely on in our messages and stored pickles. Add to it, and never take away."""
 
 import importlib
+import pickle
 from pathlib import Path
 
+import pytest
+
+import trionode
 from tests.test_public_surface import parameters
 from trionode.api.actor import load_actor
 from trionode.store.disk import rows
@@ -59,6 +63,18 @@ def test_stored_pickles_find_their_loaders():
         module, function = name.split(".")
         assert parameters(getattr(importlib.import_module(f"trionode.values.{module}"), function)) == expected
     assert parameters(load_actor) == "node, id, label"
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields"),
+    [(trionode.ObjectInfo, ["id", "x", 1, "bytes", "00", "a", ("a",)]), (trionode.Statistics, [0] * 10)],
+)
+def test_a_record_that_the_first_release_pickled_gets_the_newer_fields(kind, fields):
+    class Released:
+        def __reduce__(self):
+            return object.__new__, (kind,), fields
+
+    assert pickle.loads(pickle.dumps(Released())) == kind(*fields)
 
 
 def records():

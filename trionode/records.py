@@ -31,6 +31,10 @@ class ObjectInfo:
     keepers: tuple[str, ...] = ()
     """The holders that have just said that their copy is kept, and not only cached."""
 
+    def __setstate__(self, state: list[Any]) -> None:
+        """An earlier release pickled fewer fields. The others get their defaults, and would otherwise be unset."""
+        ObjectInfo.__init__(self, *state)
+
 
 @dataclass(frozen=True, slots=True)
 class Entry:
@@ -84,3 +88,7 @@ class Statistics:
     workers: int
     bytes_saved: int = 0
     """The bytes that this node did not have to receive, because it was sent only what had changed."""
+
+    def __setstate__(self, state: list[Any]) -> None:
+        """As for ``ObjectInfo``."""
+        Statistics.__init__(self, *state)
