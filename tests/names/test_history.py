@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import trio
+import trio.testing
+from msgspec.structs import replace
 
 import trionode
 from tests.support import MiB
@@ -19,7 +21,8 @@ from tests.support.waiting import eventually, wait_alive, wait_empty
 from trionode import limits
 from trionode.testing import open_cluster
 from trionode.wire import client_messages as ask
-from trionode.wire.peer_messages import AskBuckets
+from trionode.wire.objects import EarlierVersion
+from trionode.wire.peer_messages import AskBuckets, Names
 
 
 async def numbers(session, name="x"):
@@ -150,6 +153,61 @@ async def test_bad_options_store_nothing_and_leave_the_name():
         assert (await numbers(node), (await node.statistics()).objects) == ([1], 1)
         with pytest.raises(trionode.ProtocolError, match="malformed"):
             await node._ask(ask.Publish(ref._key, "x", True, 1, metadata=b"\x81\xa1a\xc4\x00"), ask.Copied)
+
+
+async def test_a_peers_malformed_metadata_is_refused_wherever_it_lies_in_a_history():
+    async with trionode.open_node() as node:
+        await put_each(node, 1, keep=2)
+        service = node._parts.name_service
+        state = service.table.state("x")
+        (good,) = state.versions
+        earlier = EarlierVersion(good.descriptor, 1, 1, None, b"not msgpack")
+        for bad in replace(good, metadata=earlier.metadata), replace(good, earlier=(earlier,)):
+            with pytest.raises(trionode.ProtocolError, match="malformed"):
+                service.absorb(Names([replace(state, name="y", versions=(bad,))], {}))
+        assert len(await node.ls()) == 1
+
+
+async def test_a_rollback_wakes_a_watcher_whose_node_needs_no_bytes():
+    data = [random_bytes(MiB, 1), random_bytes(MiB, 2)]
+    async with open_cluster(2) as (trainer, follower), follower.watch("x") as refs:
+        for value in data:
+            await put_each(trainer, value, keep=2)
+            assert await follower.get(await anext(refs)) == value
+        before = await received(follower)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(trainer._ask, ask.RollBack("x", None), ask.RolledBack)
+            assert await follower.get(await anext(refs)) == data[0]
+        assert (await received(follower), await received(trainer)) == (before, 0)
+
+
+async def test_a_rollback_does_not_bring_back_a_name_that_was_deleted_while_it_waited():
+    async def roll_back():
+        with pytest.raises(trionode.ObjectNotFoundError, match="removed during the rollback"):
+            await node._ask(ask.RollBack("x", None), ask.RolledBack)
+
+    async with trionode.open_node() as node:
+        await put_each(node, 1, 2, keep=2)
+        async with trio.open_nursery() as nursery, node._parts.claims.claim("x"):
+            nursery.start_soon(node.delete, "x")
+            await trio.testing.wait_all_tasks_blocked()
+            nursery.start_soon(roll_back)
+            await trio.testing.wait_all_tasks_blocked()
+        assert await node.ls() == []
+        await wait_empty(node)
+
+
+async def test_a_full_disk_refuses_the_new_version_and_a_lower_keep_makes_room(tmp_path):
+    data = [random_bytes(MiB, seed) for seed in range(4)]
+    async with trionode.open_node(data_dir=tmp_path, disk=3 * MiB + 1000) as node:
+        await put_each(node, *data[:3], keep=3)
+        with pytest.raises(trionode.StoreFullError):
+            await put_each(node, data[3])
+        assert await numbers(node) == [3, 2, 1]
+        await node.publish(await node.lookup("x"), "x", replace=True, keep=2)
+        await put_each(node, data[3])
+    async with trionode.open_node(data_dir=tmp_path) as node:
+        assert await values(node) == [data[3], data[2]]
 
 
 async def test_keepers_are_the_holders_whose_copy_is_not_only_cached():

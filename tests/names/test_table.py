@@ -147,6 +147,19 @@ def test_the_loser_of_a_conflict_keeps_a_name_of_its_own(name):
     assert listed(other) == {}
 
 
+def test_the_side_that_wrote_more_versions_wins_so_no_number_goes_back():
+    first, second = Writer(2), Writer(1)
+    for number in range(4):
+        change(first, "x", thing(number))
+    meet(first, second)
+    change(first, "x", thing(4))
+    change(second, "x", thing(5))
+    change(second, "x", thing(6))
+    meet(first, second)
+    assert listed(first)["x"] == listed(second)["x"] == thing(6)
+    assert sorted(version.number for _, version in first.page("", "", 3)) == [5, 6]
+
+
 GOOD = Version(1, 1, thing(1), 1)
 
 
@@ -158,7 +171,6 @@ GOOD = Version(1, 1, thing(1), 1)
         (((1, 1),), (replace(GOOD, serial=0),)),
         (((1, 1),), (GOOD, replace(GOOD, displaced=True))),
         (((1, 1),), (replace(GOOD, earlier=(EarlierVersion(thing(2), 1, 1, None, b""),)),)),
-        (((1, 1),), (replace(GOOD, metadata=b"not msgpack"),)),
         (((1, 1), (1, 2)), ()),
         (((2, 1), (1, 1)), ()),
         (((1, 1), (2, 1)), (replace(GOOD, writer=2), GOOD)),

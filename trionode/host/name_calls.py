@@ -113,7 +113,7 @@ class NameCalls:
         record = self._name_service.record_of(target)
         with self._registry.refer([record]):
             await self._holds.confirm(record)  # If no node has it, securing it raises, and the name stays.
-            naming = Naming(target.copies, metadata=target.metadata)
+            naming = Naming(target.copies, metadata=target.metadata, restores=target)
             version = await self._publisher.assign(name, record, naming, replace=True)
             (info,) = await self._listing.describe([Row(name, record, version)])
         return ask.RolledBack(target.number, info)

@@ -7,7 +7,9 @@ own: they converge as it does, and the loser of a conflict takes its own along.
 from typing import NamedTuple
 
 from ..errors import ConfigError, ObjectNotFoundError
+from ..wire.metadata import check_metadata
 from ..wire.objects import Descriptor, EarlierVersion, KeptVersion, NameState, Stamp, Version
+from .table import NameTable
 
 _VERSION_BYTES = 200  # About what a version takes in a message, besides its recipe and its metadata.
 
@@ -18,6 +20,7 @@ class Naming(NamedTuple):
     copies: int = 1
     keep: int | None = None  # None leaves it as it is.
     metadata: bytes = b""
+    restores: KeptVersion | None = None  # For a rollback, the version that is published again.
 
 
 def next_version(
@@ -51,13 +54,21 @@ def kept_versions(current: Version) -> tuple[KeptVersion, ...]:
     return (current, *current.earlier)
 
 
-def versions_in(state: NameState) -> list[KeptVersion]:
+def versions_in(state: NameState) -> tuple[KeptVersion, ...]:
     """Each of these counts as a name of its object. Those of conflicts are included."""
-    found: list[KeptVersion] = []
+    found: tuple[KeptVersion, ...] = state.versions
     for version in state.versions:
-        found.append(version)
         found += version.earlier
     return found
+
+
+def check_new_metadata(incoming: NameState, table: NameTable) -> None:
+    """Each change repeats the name's whole history, and checking all of it again would stall the node."""
+    found = {version.metadata for version in versions_in(incoming) if version.metadata}
+    if found:
+        known = {version.metadata for version in versions_in(table.state(incoming.name))}
+        for metadata in found - known:
+            check_metadata(metadata)
 
 
 def message_bytes(version: KeptVersion) -> int:
@@ -87,6 +98,17 @@ def rollback_target(name: str, current: Version, number: int | None) -> KeptVers
     if not current.earlier:
         raise ObjectNotFoundError(f"{name!r} has no earlier version: {_what_is_kept(current)}")
     return current.earlier[0]
+
+
+def check_still_kept(name: str, current: Version | None, target: KeptVersion) -> None:
+    """A rollback that waited for its turn must not bring back what was deleted meanwhile."""
+    if current is not None:
+        for version in kept_versions(current):
+            if version.number == target.number and version.descriptor == target.descriptor:
+                return
+    raise ObjectNotFoundError(
+        f"version {target.number} of {name!r} was removed during the rollback: see `history` for what is left"
+    )
 
 
 def _what_is_kept(current: Version) -> str:

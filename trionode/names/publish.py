@@ -19,8 +19,8 @@ from ..wire.objects import Version
 from ..wire.peer_messages import Secure, Secured
 from .change import NameChange
 from .claims import Claims
-from .history import Naming, next_version
-from .service import NameService
+from .history import Naming, check_still_kept, next_version
+from .service import NameService, taken
 
 log = logging.getLogger("trionode")
 
@@ -63,11 +63,14 @@ class Publisher:
         table = self._name_service.table
         disks = await self._secure(record, name)
         async with self._claims.claim(name) as stamp:
-            if not replace:
-                self._name_service.check_free(name)
-            if table.count >= limits.NAMES and table.resolve(name) is None:
+            previous = table.resolve(name)
+            if previous is not None and not replace:
+                raise taken(name)
+            if naming.restores is not None:
+                check_still_kept(name, previous, naming.restores)
+            if table.count >= limits.NAMES and previous is None:
                 raise LimitError(f"the cluster has {limits.NAMES} names, which is the limit: delete some")
-            version = next_version(table.resolve(name), stamp, record.descriptor, naming, self._unix_time())
+            version = next_version(previous, stamp, record.descriptor, naming, self._unix_time())
             states = table.propose(name, version)
             change = NameChange(self._cluster, self._name_service, [name], states)
             await change.tell_everyone()

@@ -18,12 +18,16 @@ from ..objects.saving import Saver
 from ..patches.bases import Bases
 from ..wire.objects import KeptVersion, NameState, Version, pages
 from ..wire.peer_messages import AskName, Merged, Names
-from .history import kept_versions, state_bytes, versions_in
+from .history import check_new_metadata, kept_versions, state_bytes, versions_in
 from .table import NameTable, check, labels, winner
 
 
 def not_found(name: str) -> ObjectNotFoundError:
     return ObjectNotFoundError(f"no object is named {name!r}: see what is listed with ls, or wait for it")
+
+
+def taken(name: str) -> NameTakenError:
+    return NameTakenError(f"the name {name!r} is taken: replace it, delete it, or choose another")
 
 
 class Wanted(NamedTuple):
@@ -85,7 +89,7 @@ class NameService:
 
     def check_free(self, name: str) -> None:
         if self.table.resolve(name) is not None:
-            raise NameTakenError(f"the name {name!r} is taken: replace it, delete it, or choose another")
+            raise taken(name)
 
     async def resolve(
         self, name: str, *, wait: bool = False, unlike: tuple[int, int] | None = None
@@ -176,6 +180,7 @@ class NameService:
         """Apply states that came from another node."""
         for state in message.states:
             check(state)
+            check_new_metadata(state, self.table)
         self.apply(message)
 
     def apply(self, message: Names, *, stored: bool = False) -> None:
@@ -215,11 +220,14 @@ class NameService:
 
     def _tell_bases(self, old: NameState, new: NameState) -> None:
         current = winner(new)
-        kept = () if current is None or not current.earlier else kept_versions(current)
-        self._bases.on_history_changed(new.name, list(map(self.record_of, kept)))
         before = winner(old)
+        if current is not None and current.earlier:
+            self._bases.on_history_changed(new.name, list(map(self.record_of, kept_versions(current))))
+        elif before is not None and before.earlier:
+            self._bases.on_history_changed(new.name, [])
         if before is not None:
-            self._bases.on_name_changed(new.name, self.record_of(before), self.current(new.name))
+            record = None if current is None else self.record_of(current)
+            self._bases.on_name_changed(new.name, self.record_of(before), record)
 
     def _has_lost_a_holder(self, record: Record) -> bool:
         holders = map(self._cluster.peers.get, record.holders)

@@ -10,7 +10,6 @@ from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from .. import limits
 from ..errors import ProtocolError
-from ..wire.metadata import check_metadata
 from ..wire.objects import NameState, Stamp, Version
 
 BUCKETS = 1024  # two nodes find their differences by comparing a digest of each
@@ -45,16 +44,15 @@ def check(state: NameState) -> None:
         or any(len(version.earlier) >= version.keep for version in state.versions)
     ):
         raise ProtocolError(f"the state of the name {state.name!r} contradicts itself")
-    for version in state.versions:
-        if version.metadata:  # That of an earlier version was checked when it was the current one.
-            check_metadata(version.metadata)
 
 
 def winner(state: NameState) -> Version | None:
-    for version in reversed(state.versions):
-        if not version.displaced:
-            return version
-    return None
+    """The highest number wins, so that no node sees a name go back to a lower one. Then the last stamp does."""
+    best = None
+    for version in state.versions:
+        if not version.displaced and (best is None or version.number >= best.number):
+            best = version
+    return best
 
 
 def labels(state: NameState) -> dict[str, Version]:
@@ -111,8 +109,10 @@ class NameTable:
         return self._conflicts.get(name) if version is None else (name, version)
 
     def resolve(self, name: str) -> Version | None:
-        found = self.find(name)
-        return found[1] if found else None
+        version = winner(self.state(name))
+        if version is None and name in self._conflicts:
+            return self._conflicts[name][1]
+        return version
 
     def listing(self) -> Iterator[list[tuple[str, Version]]]:
         """All that is listed, a bucket at a time, so that the caller can yield in between."""
@@ -138,13 +138,16 @@ class NameTable:
 
     def propose_delete(self, name: str) -> list[NameState]:
         """The state that removes what is listed under ``name``, if anything is."""
-        found = self.find(name)
-        if found is None:
-            return []
-        origin, deleted = found
-        old = self.state(origin)
-        # The losers that we know of stay losers, or a delete would hand the name to one of them.
+        old = self.state(name)
         current = winner(old)
+        deleted = current
+        if deleted is None:
+            if name not in self._conflicts:
+                return []
+            origin, deleted = self._conflicts[name]
+            old = self.state(origin)
+            current = winner(old)
+        # The losers that we know of stay losers, or a delete would hand the name to one of them.
         rest = [
             version if version is current else replace(version, displaced=True)
             for version in old.versions
@@ -165,13 +168,14 @@ class NameTable:
 
     def apply(self, incoming: NameState) -> tuple[NameState, NameState] | None:
         """Merge a state in. Returns the state before and after, if that changed anything."""
-        old = self.state(incoming.name)
+        number = _bucket(incoming.name)
+        bucket = self._buckets.setdefault(number, {})
+        old = bucket.get(incoming.name) or NameState(incoming.name, (), ())
         fresh = not old.seen and len(incoming.seen) == 1 and len(incoming.versions) <= 1
         new = incoming if fresh or old == incoming else merge(old, incoming)
         if new == old:
             return None
-        number = _bucket(new.name)
-        self._buckets.setdefault(number, {})[new.name] = new
+        bucket[new.name] = new
         change = _digest(old) ^ _digest(new)
         self.digests[number] ^= change
         self.digest ^= change
