@@ -3,11 +3,14 @@
 import contextlib
 import math
 
+from msgspec.structs import replace
+
 from trionode import StoreFullError
 from trionode.host.clients import ClientTable
 from trionode.mesh import membership
 from trionode.mesh.liveness import Liveness
 from trionode.mesh.peer import Peer
+from trionode.names import service as name_service
 from trionode.names import table as name_table
 from trionode.names.change import NameChange
 from trionode.names.claims import Claims
@@ -19,6 +22,7 @@ from trionode.objects.keep import Keeper
 from trionode.patches.bases import Bases
 from trionode.store.copy import Copy
 from trionode.store.disk.calls import DiskCalls
+from trionode.store.disk.rows import VersionRow
 from trionode.store.memory.segment import Lease
 from trionode.transfer.sender import Sender
 from trionode.upkeep.repair import Repair
@@ -170,3 +174,13 @@ def each_script_stamps_its_own_version(real):
 @bug(Bases, "on_name_changed", "leak", calls="revise" + 7 * " ls")
 def a_deleted_name_keeps_its_patches(real):
     return lambda self, name, old, new: new and real(self, name, old, new)
+
+
+@bug(VersionRow, "load", "bad history", "lost version", calls="keep ls", faults="blackout")
+def a_restart_forgets_the_earlier_versions(real):
+    return lambda row: replace(real(row), earlier=())
+
+
+@bug(name_service, "kept_versions", "too few copies", "lost by a drain", calls="keep ls", faults="drain loss")
+def only_the_current_version_is_repaired_and_handed_over(real):
+    return lambda current: (current,)

@@ -38,7 +38,7 @@ def disagreements(sim):
 
 
 def short_of_copies(sim):
-    for name, version in versions(sim.lives()[0]).items():
+    for name, version in insides.all_versions(sim.lives()[0]):
         id = public_id(version.descriptor.id)
         keepers = [life.name for life in sim.losses.keepers(id)]
         if 0 < len(keepers) < min(version.copies, len(sim.lives())) and id not in sim.losses.rotted:
@@ -48,7 +48,7 @@ def short_of_copies(sim):
 def surplus_copies(sim, values):
     """A copy that nobody asked for must go, once enough nodes that rank as well keep the object."""
     wanted = {}
-    for version in versions(sim.lives()[0]).values():
+    for _, version in insides.all_versions(sim.lives()[0]):
         id = public_id(version.descriptor.id)
         wanted[id] = max(version.copies, wanted.get(id, 0))
     for id, data in values.items():

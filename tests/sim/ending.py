@@ -21,6 +21,7 @@ async def check_ending(sim):
         await sim.until("too few copies", checks.short_of_copies)
     await sim.in_time(_read_refs(sim))
     values = await sim.in_time(_read_names(sim))
+    values |= await sim.in_time(sim.histories.check_ending())
     await sim.until("long vector", checks.long_vectors, 0)
     await _release_refs(sim)
     await _check_that_guests_are_forgotten(sim)

@@ -1,9 +1,11 @@
 """What the ledger cannot learn from callers: where copies are, what a node knows, and whom it can reach."""
 
 from collections import deque
+from typing import NamedTuple
 
 import msgspec
 
+from trionode.names.history import kept_versions, versions_in
 from trionode.names.table import merge
 from trionode.store.disk.rows import NAME_ROWS, OBJECT_ROWS
 from trionode.wire.objects import ATTEMPT_BYTES, Descriptor, NameState, public_id
@@ -70,6 +72,34 @@ def ids(*states):
     return {public_id(version.descriptor.id) for version in state.versions}
 
 
+class Row(NamedTuple):
+    """One kept version."""
+
+    version: int
+    id: str
+    created: float
+    metadata: bytes
+
+    @classmethod
+    def of(cls, version):
+        return cls(version.number, public_id(version.descriptor.id), version.created, version.metadata)
+
+
+def kept_rows(*states):
+    """As for ``ids``, with the earlier versions too."""
+    state = states[0] if len(states) == 1 else merge(*states)
+    return set(map(Row.of, versions_in(state)))
+
+
+def kept_ids(state):
+    return {row.id for row in kept_rows(state)}
+
+
+def history(life, name):
+    current = life.services.name_service.table.resolve(name)
+    return [] if current is None else list(map(Row.of, kept_versions(current)))
+
+
 def resolve(life, name):
     version = life.services.name_service.table.resolve(name)
     return version and public_id(version.descriptor.id)
@@ -79,6 +109,11 @@ def versions(life):
     return {
         name: version for bucket in life.services.name_service.table.listing() for name, version in bucket
     }
+
+
+def all_versions(life):
+    """Each kept version, with the name under which it is listed."""
+    return [(name, kept) for name, current in versions(life).items() for kept in kept_versions(current)]
 
 
 # Everything.

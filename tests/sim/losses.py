@@ -94,7 +94,7 @@ class Losses:
     def _check_handed_over(self, life, id, keepers, refuges, drain):
         sim = self._sim
         changes = [change for change in sim.names.standing() if change.id == id]
-        if not any(id in insides.ids(insides.state_in_memory(life, change.name)) for change in changes):
+        if not any(id in insides.kept_ids(insides.state_in_memory(life, it.name)) for it in changes):
             return
         best = max(map(insides.rank, keepers), default=insides.TRANSIENT)
         where = f"{id} went from {life.name} to {[keeper.name for keeper in keepers]}"

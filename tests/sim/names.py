@@ -21,6 +21,7 @@ class Change:
     overwrites: bool
     began: int
     id: str = ""  # of the new object, once it is known
+    keep: int = 1  # how many versions the name keeps
     replaces: str | None = None  # the object that its writer had under the name
     before: object = None  # the writer's state of the name, and the same when the call returned
     after: object = None
@@ -36,6 +37,12 @@ class Change:
         return self.acknowledged < math.inf
 
     def is_known_to(self, state):
+        if self.keep > 1:
+            # A rollback gives an object a second version, so its id does not say which calls a state has seen.
+            made = insides.kept_rows(self.after) - insides.kept_rows(self.before)
+            ours = min((row for row in made if row.id == self.id), default=None)
+            if ours is not None:
+                return ours in insides.kept_rows(state) or ours not in insides.kept_rows(state, self.after)
         if self.replaces and self.replaces in insides.ids(state, self.before):
             return False
         return self.id in insides.ids(state) or self.id not in insides.ids(state, self.after)
@@ -58,7 +65,9 @@ class Names:
             machine
             for machine in self._disks()
             if insides.is_on_disk(machine.disk, id)
-            and any(id in insides.ids(insides.state_on_disk(machine.disk, it)) for it in machine.disk.names)
+            and any(
+                id in insides.kept_ids(insides.state_on_disk(machine.disk, it)) for it in machine.disk.names
+            )
         ]
 
     def rivals(self, change):
@@ -69,19 +78,22 @@ class Names:
             if other is not change and other.overwrites and other.ended > change.began
         ]
 
+    def must_stay(self, change):
+        """Whether its rivals are too few to have pushed its object out of the name's history."""
+        rivals = self.rivals(change)
+        return len(rivals) < change.keep and all(rival.data is not None for rival in rivals)
+
     def standing(self):
-        return [
-            it for it in self._all() if it.id and it.returned and not it.forgotten and not self.rivals(it)
-        ]
+        return [it for it in self._all() if it.id and it.returned and not it.forgotten and self.must_stay(it)]
 
     # When a call returns.
 
     @contextlib.contextmanager
-    def changing(self, name, life, data, *, id="", overwrites=True, copies=1):
+    def changing(self, name, life, data, *, id="", overwrites=True, copies=1, keep=1):
         """Surrounds the call. A put sets the change's ``id``, and a publish gives it here."""
         sim = self._sim
         sim.note(f"{'delete' if data is None else 'name'} {name!r}")
-        change = Change(name, life, data, overwrites, sim.now(), id)
+        change = Change(name, life, data, overwrites, sim.now(), id, keep)
         change.before = insides.state_in_memory(life, name)
         replaces = insides.resolve(life, name)
         servers = sim.servers_in_reach(life)
@@ -109,7 +121,7 @@ class Names:
         change.disks = [
             it for it in self._disks() if change.is_known_to(insides.state_on_disk(it.disk, name))
         ]
-        if change.id and not self.rivals(change):
+        if change.id and self.must_stay(change):
             if copies != 1 and sim.losses.last_exit < change.began:
                 keepers = sim.losses.keepers(change.id)
             self._check_object(change, keepers)

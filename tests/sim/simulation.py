@@ -15,6 +15,7 @@ from . import checks, insides, runtime
 from .ending import check_ending
 from .faults import DISK_FAULTS, Faults
 from .guests import SPARE_HOSTS, Guests
+from .histories import Histories
 from .ledger import Ledger, Violation, require
 from .losses import Losses
 from .machine import PEER_TIMEOUT_S, Life, Machine
@@ -73,6 +74,8 @@ class Simulation:
         self.calls = rng.sample(Workload.KINDS, rng.randint(6, len(Workload.KINDS)))
         if seed % 2:
             self.calls += Workload.PATCH_KINDS
+        if seed % 3 == 2:
+            self.calls += Workload.HISTORY_KINDS
         self.faults = rng.sample(Faults.KINDS, rng.choice([0, 1, 1, 2, 3, 5, 8]))
         self.calls, self.faults = calls or self.calls, self.faults if faults is None else faults
         self.calm = not self.faults
@@ -104,6 +107,7 @@ class Simulation:
         self.ledger = Ledger()
         self.names = Names(self)
         self.losses = Losses(self)
+        self.histories = Histories(self)
         self.guests = Guests(self)
         self.workload = Workload(self)
         self._bursts = [rng.random() for _ in range(3)]
@@ -222,6 +226,7 @@ class Simulation:
             if ours:
                 self._members.append(life)
                 life.services.on_gone = partial(self._on_gone, life, life.services.on_gone)
+                self.histories.observe(life)
 
     async def boot(self, machine):
         while True:

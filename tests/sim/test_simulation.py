@@ -28,6 +28,7 @@ def test_a_cluster_keeps_its_promises_under_faults(seed):
         pytest.param(["put_named"], ["blackout", "stall"], id="a quick restart is no duplicate"),
         pytest.param(["tasks"], ["crash", "kill_worker"], id="task graphs survive losses"),
         pytest.param(["put_named"], ["drain", "script"], id="drains beside scripts lose nothing"),
+        pytest.param(["keep", "roll_back", "ls"], ["partition", "blackout"], id="kept versions survive"),
         pytest.param(["publish", "delete"], ["fill_disk", "stick_disk"], id="bad disks break no promise"),
     ],
 )

@@ -30,6 +30,7 @@ class Workload:
         *("ls", "watch", "tasks", "tasks", "cancel_task", "reply"),
     )
     PATCH_KINDS = ("revise", "revise", "follow")
+    HISTORY_KINDS = ("keep", "keep", "keep", "read_version", "roll_back", "roll_back", "delete_history")
 
     def __init__(self, sim):
         self.calls = 0  # under way
@@ -229,7 +230,9 @@ class Workload:
 
     # Names.
 
-    async def put_named(self, life, session, name=None, replace=False, data=None):
+    async def put_named(
+        self, life, session, name=None, replace=False, data=None, *, keep=None, metadata=None
+    ):
         if name is None:
             name = self._rng.choice([*NAMES, f"once{next(self._numbers)}"])
             replace = self._rng.random() < 0.8
@@ -237,9 +240,13 @@ class Workload:
         copies = self._rng.choice([1, 1, 2, 2, "all"])
         with (
             self._copying(data, copies),
-            self._names.changing(name, life, data, overwrites=replace, copies=copies) as change,
+            self._names.changing(
+                name, life, data, overwrites=replace, copies=copies, keep=keep or 1
+            ) as change,
         ):
-            ref = await session.put(self._value(data), name=name, replace=replace, copies=copies)
+            ref = await session.put(
+                self._value(data), name=name, replace=replace, copies=copies, keep=keep, metadata=metadata
+            )
             change.id = ref.id
         if self._sim.calm and name.startswith("race"):
             winners = [change for change in self._names.changes[name] if change.id]
@@ -365,6 +372,20 @@ class Workload:
         (result,) = step(*call, argument.data)
         with self.using([Held(life, session, ref, result, task=True)]):
             self.check_value(await session.get(ref), result)
+
+    # Names that keep several versions.
+
+    async def keep(self, life, session):
+        return await self._sim.histories.put(life, session)
+
+    async def read_version(self, life, session):
+        return await self._sim.histories.read(life, session)
+
+    async def roll_back(self, life, session):
+        return await self._sim.histories.roll_back(life)
+
+    async def delete_history(self, life, session):
+        return await self._sim.histories.delete(life, session)
 
     # Inboxes.
 
