@@ -14,7 +14,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
@@ -24,16 +24,22 @@ from pathlib import Path
 import numpy as np
 
 from trionode import TrionodeError, blocking, limits
+from trionode.wire.client_messages import RollBack, RolledBack
 
 _WRITERS, _NAMES_EACH = 3, 4
 _MEMORY = 6 << 20
 _SIZES = (0, 100, 100, 60_000, 70_000, 70_000, 1 << 20, 2_500_000, 9 << 20)  # the last goes straight to disk
 
-Value = tuple[int, int] | None  # a seed and a size, or deleted
+Value = tuple[int, int]  # a seed and a size
+History = tuple[Value, ...]  # the newest first; empty for a name that is deleted
 
 
 def _contents(seed: int, size: int) -> bytes:
     return (np.arange(-(-size // 8), dtype="<u8") * 0x9E3779B97F4A7C15 + seed).tobytes()[:size]
+
+
+def _keep(name: str) -> int:
+    return 3 if name.endswith(("0", "1")) else 1
 
 
 def _serve(folder: Path, secret: str, pipe: Connection, parents_end: Connection) -> None:
@@ -49,8 +55,8 @@ class Trial:
         self.counts = Counter[str]()
         self._folder, self._random, self._secret = folder, random.Random(seed), secrets.token_urlsafe(24)
         self._names = [[f"{writer}/{n}" for n in range(_NAMES_EACH)] for writer in range(_WRITERS)]
-        # What each name may hold: the last acknowledged value, and any change that a kill cut short.
-        self._possible: dict[str, list[Value]] = {name: [None] for name in itertools.chain(*self._names)}
+        # What each name may hold: the last acknowledged history, and any change that a kill cut short.
+        self._possible: dict[str, list[History]] = {name: [()] for name in itertools.chain(*self._names)}
 
     def run(self, kills: int) -> None:
         for kill in range(kills):
@@ -83,16 +89,40 @@ class Trial:
         with blocking.connect(address, secret=self._secret) as client:
             listed = {info.name: info for info in client.ls()}
             assert set(listed) <= set(self._possible), f"unknown names: {listed}"
+            large = set()
             for name, possible in self._possible.items():
-                found = client.get(name) if name in listed else None
-                matches = [value for value in possible if found == (value and _contents(*value))]
-                assert matches, f"{name} is {listed.get(name)}, and should be one of {possible}"
-                self._possible[name] = matches[:1]
-            files = sum(info.size >= 1 << 16 for info in listed.values())
+                infos = client.history(name) if name in listed else []
+                found = tuple((info.metadata["seed"], info.size) for info in infos)
+                assert found in possible, f"{name} is {found}, and should be one of {possible}"
+                for info, value in zip(infos, found, strict=True):
+                    data = client.get(client.lookup(name, version=info.version))
+                    assert data == _contents(*value), f"wrong bytes in {info}"
+                large.update(info.id for info in infos if info.size >= 1 << 16)
+                self._possible[name] = [found]
+            files = len(large)
             deadline = time.monotonic() + 60
             while len(left := list((self._folder / "objects").iterdir())) != files:
                 assert time.monotonic() < deadline, f"{files} large objects, and these files: {left}"
                 time.sleep(0.01)
+
+    def _choose_change(
+        self, session: blocking.Session, name: str, rng: random.Random, copies: int
+    ) -> tuple[History, Callable[[], object]]:
+        """A delete, a rollback or a put, and the history that it leads to."""
+        before = self._possible[name][0]
+        keep = _keep(name)
+        if before and rng.random() < 0.25 / keep:
+            return (), lambda: session.delete(name)
+        if len(before) > 1 and rng.random() < 0.25:
+            message = RollBack(name, None)
+            return (before[1], *before)[:keep], lambda: session._run(
+                lambda it: it._ask(message, RolledBack), None
+            )
+        seed = rng.getrandbits(60)
+        size = rng.choice(_SIZES)
+        return ((seed, size), *before)[:keep], lambda: session.put(
+            _contents(seed, size), name=name, replace=True, copies=copies, keep=keep, metadata={"seed": seed}
+        )
 
     def _write_and_kill(self, process: BaseProcess, address: str, *, as_peer: bool) -> None:
         killed = threading.Event()
@@ -101,21 +131,17 @@ class Trial:
             acknowledged = 0
             while True:
                 name = rng.choice(names)
-                deleting = self._possible[name] != [None] and rng.random() < 0.25
-                value = None if deleting else (rng.getrandbits(60), rng.choice(_SIZES))
-                self._possible[name].append(value)
+                after, change = self._choose_change(session, name, rng, copies=1 + as_peer)
+                self._possible[name].append(after)
                 try:
-                    if value is None:
-                        session.delete(name)
-                    else:
-                        session.put(_contents(*value), name=name, replace=True, copies=1 + as_peer)
+                    change()
                 except TrionodeError:
                     if not killed.is_set():
                         raise
                 # A client's answer comes from the victim. A peer may have finished without it.
                 if killed.is_set():
                     return acknowledged
-                self._possible[name] = [value]
+                self._possible[name] = [after]
                 acknowledged += 1
 
         session: blocking.Session = (

@@ -8,6 +8,7 @@ An input that breaks the rule is printed and saved as ``crash-*`` in the working
 
 import argparse
 import contextlib
+import json
 import struct
 import subprocess
 import sys
@@ -24,22 +25,29 @@ with atheris.instrument_imports(include=["trionode"]):
     from trionode import delta, values
     from trionode.api import part_reads
     from trionode.api.checks import parse_size
+    from trionode.cli.object_info import metadata_text
+    from trionode.cli.output import render
     from trionode.errors import TrionodeError
+    from trionode.names import history, table
     from trionode.net.addresses import parse_address
     from trionode.net.auth.secret import Secret
-    from trionode.store.disk.rows import NAME_ROWS, OBJECT_ROWS, ObjectRow
+    from trionode.records import ObjectInfo
+    from trionode.store.disk.rows import NAME_ROWS, OBJECT_ROWS, NameRow, ObjectRow
     from trionode.values.parts import outline, selection
     from trionode.values.parts.assembly import Assembly
     from trionode.values.paths import staging
     from trionode.wire import client_messages, frames, peer_messages, worker_messages
     from trionode.wire.handshake import Handshake, Identity
     from trionode.wire.messages import Dialect, ErrorReport, encode
-    from trionode.wire.objects import Descriptor, Located, NameState, Version
+    from trionode.wire.metadata import check_metadata, decode_metadata, encode_metadata
+    from trionode.wire.objects import Descriptor, EarlierVersion, Located, NameState, Version
     from trionode.wire.work import Blob, Spec
 
 DIALECTS = [Dialect(module) for module in (peer_messages, client_messages, worker_messages)]
 DESCRIPTOR = Descriptor(bytes(16), 5, 7, "bytes", b"", "a")
-STATE = NameState("n", ((1, 1),), (Version(1, 1, DESCRIPTOR, 1),))
+METADATA = encode_metadata({"step": 7, "loss": 0.5, "tags": ["a b", None, True, {"\x1b": -1}]})
+EARLIER = EarlierVersion(DESCRIPTOR, 1, 1, None, METADATA)
+STATE = NameState("n", ((1, 2),), (Version(1, 2, DESCRIPTOR, 1, False, 2, 1e9, METADATA, 3, (EARLIER,)),))
 KINDS = ["bytes", "array", "plain", "file", "folder"]  # a pickle runs code, by design
 
 
@@ -158,7 +166,33 @@ def record(data):
     for rows in OBJECT_ROWS, NAME_ROWS:
         for candidate in data, xxh3_64_digest(data) + data:
             with contextlib.suppress(TrionodeError):
-                rows.unpack(candidate)
+                row = rows.unpack(candidate)
+                if isinstance(row, NameRow):
+                    use_name(row.load())
+
+
+def use_name(state):
+    """A state that passes the checks merges, is stored again unchanged, and gives its versions."""
+    names = table.NameTable()
+    names.apply(STATE)
+    table.check(state)
+    history.check_new_metadata(state, names)
+    assert NAME_ROWS.unpack(NAME_ROWS.pack(NameRow.of(state))).load() == state
+    names.apply(state)
+    for label, current in names.page("", "", 100):
+        for version in history.kept_versions(current):
+            decode_metadata(version.metadata)
+        history.rollback_target(label, current, None)
+
+
+def metadata(data):
+    """What a node accepts reaches a client, and is shown as JSON and as text that cannot drive a terminal."""
+    check_metadata(data)
+    info = ObjectInfo("id", "n", 0, "bytes", "", "a", (), metadata=decode_metadata(data))
+    sent = encode(1, client_messages.Infos([info]))[frames.HEADER_BYTES :]
+    (received,) = DIALECTS[1].decode(sent)[1].infos
+    assert json.dumps(received.metadata) == json.dumps(info.metadata)
+    assert render(metadata_text(received)).isprintable()
 
 
 class MemorySource:
@@ -246,6 +280,7 @@ TARGETS = {
         lambda: [*value_samples(), *(bytes([KINDS.index("folder")]) + sample for sample in folder_samples())],
     ),
     "records": (record, lambda: map(msgspec.msgpack.encode, [STATE, ObjectRow(DESCRIPTOR, 1, [1], 5, True)])),
+    "metadata": (metadata, lambda: [METADATA]),
     "patches": (patch, patch_samples),
     "addresses": (text, lambda: [b"wss://host.example:443/a/b", b"[fe80::1%eth0]:7470", b"1.5 GiB"]),
 }

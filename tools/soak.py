@@ -29,12 +29,14 @@ import trio
 import trionode
 from tools import netns
 from trionode.store.disk.rows import OBJECT_ROWS
-from trionode.wire.client_messages import AskCluster, ClusterStatus
+from trionode.wire.client_messages import AskCluster, ClusterStatus, RollBack, RolledBack
 
 NODES = 5
 NAMES = 12  # of each writer
 MODEL = "model"  # Each writer's further name, whose versions differ a little.
 VERSIONS = 1 << 40  # The seeds from here on stand for those. Their low 20 bits count the steps.
+KEPT = "kept"  # Each writer's name that keeps several versions.
+KEEP = 3
 HANG_S = 120
 PEER_TIMEOUT_S = 6
 # What a fault may cause. Anything else, CorruptObjectError above all, fails the run.
@@ -88,6 +90,7 @@ class Machine:
         self.address = f"{self.host.address}:7470"
         self.process = None
         self.version = None  # the seed of its model's latest version
+        self.recent = []  # the seed of each of the last changes of its kept name, or None for one that failed
         self.possible = {}  # name → the acknowledged seed (None if deleted), then those of calls that failed
 
     def start(self, peers):
@@ -150,6 +153,35 @@ class Soak:
             await client.push(name, [other.name for other in self.rng.sample(self.machines, 2)])
         elif self.rng.random() < 0.05:
             await self.change(client, machine, name, None)
+
+    async def keep(self, client, machine):
+        """Put a version, or roll back to the one before."""
+        name = f"{machine.name}/{KEPT}"
+        can_roll_back = len(machine.recent) > 1
+        machine.recent = [None, *machine.recent][:KEEP]
+        if can_roll_back and self.rng.random() < 0.25:
+            seed = (await client._ask(RollBack(name, None), RolledBack)).info.metadata["seed"]
+        else:
+            seed = self.rng.getrandbits(40)
+            copies = self.rng.choice([1, 2])
+            metadata = {"seed": seed}
+            await client.put(make(seed), name=name, replace=True, copies=copies, keep=KEEP, metadata=metadata)
+        machine.recent[0] = seed
+
+    async def audit_history(self, clients, machine, names):
+        """Every node has one history for its kept name, with the last versions that were acknowledged."""
+        infos = {}
+        for name in names:
+            if name.startswith(f"{machine.name}/{KEPT}"):
+                histories = [await client.history(name) for client in clients]
+                assert len({tuple((info.version, info.id) for info in it) for it in histories}) == 1, (
+                    histories
+                )
+                infos |= {info.metadata["seed"]: info for info in histories[0]}
+        for seed in filter(None, machine.recent):
+            assert seed in infos, f"the version of seed {seed} is not among {infos}"
+            ref = await clients[0].lookup(infos[seed].name, version=infos[seed].version)
+            assert check(await clients[0].get(ref)) == seed
 
     async def follow(self, client, machine):
         """Each node follows two models, and misses many of their versions."""
@@ -266,6 +298,7 @@ class Soak:
                 for name, possible in machine.possible.items():
                     versions = {found.get(name), *(v for n, v in found.items() if n.startswith(name + "."))}
                     assert versions & set(possible), f"{name} is {versions}, and should be one of {possible}"
+                await self.audit_history(clients, machine, found)
             for name in found:
                 await clients[0].delete(name)
             await trio.sleep(PEER_TIMEOUT_S)  # An index that is being written cannot be copied.
@@ -289,7 +322,7 @@ class Soak:
             async with trio.open_nursery() as nursery:
                 for machine in self.machines:
                     # Each name has one writer.
-                    nursery.start_soon(self.work, machine, [self.write, self.hold, self.revise])
+                    nursery.start_soon(self.work, machine, [self.write, self.hold, self.revise, self.keep])
                     nursery.start_soon(self.work, machine, [self.get, self.push, self.task, self.follow])
                 await self.disturb(seconds)
             self.check_flat()
