@@ -176,11 +176,18 @@ def a_deleted_name_keeps_its_patches(real):
     return lambda self, name, old, new: new and real(self, name, old, new)
 
 
-@bug(VersionRow, "load", "bad history", "lost version", calls="keep ls", faults="blackout")
+@bug(VersionRow, "load", "bad history", "lost version", calls="keep" + 5 * " ls", faults="blackout")
 def a_restart_forgets_the_earlier_versions(real):
     return lambda row: replace(real(row), earlier=())
 
 
-@bug(name_service, "kept_versions", "too few copies", "lost by a drain", calls="keep ls", faults="drain loss")
+@bug(
+    name_service,
+    "kept_versions",
+    "too few copies",
+    "lost by a drain",
+    calls="keep" + 5 * " ls",
+    faults="drain loss",
+)
 def only_the_current_version_is_repaired_and_handed_over(real):
     return lambda current: (current,)
