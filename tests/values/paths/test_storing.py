@@ -64,6 +64,11 @@ def test_equal_folders_are_equal_bytes_whatever_their_times_and_order(tmp_path):
         (["logs/"], "#x a.log sub/b.log sub/logs sub/w"),
         (["./logs", "/*.log", "#x"], "sub/b.log sub/logs sub/w"),
         (["sub/*", "!sub/w"], "#x a.log logs/keep sub/w"),
+        (["sub/**", "!sub/w"], "#x a.log logs/keep sub/w"),
+        (["sub/**/", "**/keep"], "#x a.log sub/b.log sub/logs sub/w"),
+        (["*", "!*/", "!w"], "sub/w"),
+        (["*.log", "!sub/", "logs/", "!**/logs/**"], "#x sub/logs sub/w"),
+        (["\\#x ", "[^a].log", "\\*"], "a.log logs/keep sub/logs sub/w"),
     ],
 )
 def test_exclude_takes_globs(tmp_path, globs, left):
@@ -72,6 +77,24 @@ def test_exclude_takes_globs(tmp_path, globs, left):
     make(tmp_path, {"#x": b"", "a.log": b"", "logs": {"keep": b""}, "sub": sub, **hidden})
     payload = open_path(tmp_path, globs)
     assert sorted(decode("folder", payload.meta, stored(payload))) == left.split()
+
+
+@pytest.mark.parametrize("glob", ["run/key", "./run/key", "~/run/key", "{}/run/key", "!run/key"])
+def test_a_glob_that_starts_with_the_folders_own_path_is_refused(tmp_path, monkeypatch, glob):
+    make(tmp_path, {"run": {"key": b"private"}})
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with pytest.raises(ConfigError, match=r"own path.* as '!?/key'"):
+        open_path("run", [glob.format(tmp_path)])
+
+
+def test_a_glob_may_name_an_entry_that_is_called_as_the_folder_is(tmp_path, monkeypatch):
+    make(tmp_path, {"run": {"key": b"", "run": {"key": b""}}})
+    monkeypatch.chdir(tmp_path)
+    payload = open_path("run", ["run/key"])
+    assert list(decode("folder", payload.meta, stored(payload))) == ["key"]
+    payload = open_path(".", ["./absent", "./run/run/"])
+    assert list(decode("folder", payload.meta, stored(payload))) == ["run/key"]
 
 
 def test_bad_options_are_refused(tmp_path):

@@ -1,45 +1,103 @@
-"""``exclude=``: globs, which mean what they would in a ``.gitignore`` at the top of the folder."""
+"""``exclude=``: globs, which mean what they would in a ``.gitignore`` at the top of the folder.
 
+As in git, each entry is judged by its own path alone, and the last glob that matches it decides. What lies in a
+folder that is left out is never asked about. pathspec also matches an entry by its parents, so that ``!runs/``
+would bring back a file in ``runs`` that another glob had left out.
+"""
+
+import fnmatch
 import os
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from glob import escape, has_magic
 
 from ...errors import ConfigError
 
-if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
+_ESCAPE_OR_SET = re.compile(r"\\(.)|\[[!^]?\]?[^]]*\]", re.DOTALL)
+_UNESCAPED_END_SPACES = re.compile(r"(?<!\\) +$")
 
 
 class Exclusions:
-    def __init__(self, globs: Iterable[str]) -> None:
+    def __init__(self, globs: Iterable[str], root: str) -> None:
         if isinstance(globs, str):
             raise TypeError(f"exclude takes a list of globs: write exclude=[{globs!r}]")
-        self._patterns: GitIgnoreSpec | None = None
+        self._globs: list[_Glob] = []
         for glob in globs:
-            self._add(glob)
-
-    def _add(self, glob: str) -> None:
-        from pathspec import GitIgnoreSpec  # Only here, since importing it takes longer than most puts.
-
-        if not isinstance(glob, str):
-            raise TypeError(f"a glob in exclude must be a str, not {type(glob).__name__}")
-        unusable = ConfigError(
-            f"{glob!r} in exclude (--exclude) can match nothing in the folder: write a glob, such as '*.log', "
-            "or a path from the folder's top, such as 'runs/old'"
-        )
-        # To git, "#" would start a comment, and "./" would never match.
-        line = re.sub(r"^(!?)\./", r"\1/", re.sub("^#", r"\\#", glob))
-        if not line.strip("!/. ") or ".." in line.split("/"):
-            raise unusable
-        try:
-            pattern = GitIgnoreSpec.from_lines([line])
-        except (ValueError, re.error):
-            raise unusable from None
-        self._patterns = pattern if self._patterns is None else self._patterns + pattern
+            if not isinstance(glob, str):
+                raise TypeError(f"a glob in exclude must be a str, not {type(glob).__name__}")
+            _check_starts_inside(glob, root)
+            self._globs.append(_Glob(glob))
 
     def match(self, path: bytes, is_directory: bool) -> bool:
         """``path`` is relative to the folder, with slashes."""
-        if self._patterns is None:
+        if not self._globs:
             return False
-        return self._patterns.match_file(os.fsdecode(path) + ("/" if is_directory else ""))
+        names = os.fsdecode(path).split("/")
+        for glob in reversed(self._globs):
+            if glob.matches(names, is_directory):
+                return not glob.brings_back
+        return False
+
+
+class _Glob:
+    def __init__(self, text: str) -> None:
+        self.brings_back = text.startswith("!")
+        path = _UNESCAPED_END_SPACES.sub("", text.removeprefix("!"))
+        self._only_directories = path.endswith("/")
+        self._from_top = "/" in path.rstrip("/")
+        parts = [part for part in path.split("/") if part not in ("", ".")]
+        if not parts or ".." in parts:
+            raise ConfigError(
+                f"{text!r} in exclude (--exclude) can match nothing in the folder: write a glob, such as '*.log', "
+                "or a path from the folder's top, such as 'runs/old'"
+            )
+        if parts[-1] == "**":  # At the end it stands for at least one name.
+            parts.append("*")
+        # Each step matches one name, or is None for any number of names.
+        self._steps = [None if part == "**" else _compile(part) for part in parts]
+
+    def matches(self, names: list[str], is_directory: bool) -> bool:
+        last = self._steps[-1]
+        assert last is not None
+        if (self._only_directories and not is_directory) or not last.match(names[-1]):
+            return False
+        if not self._from_top:
+            return True
+        counts = {0}  # How many of the names the steps so far may have matched.
+        for step in self._steps:
+            if step is None:
+                counts = set(range(min(counts), len(names)))
+            else:
+                counts = {count + 1 for count in counts if count < len(names) and step.match(names[count])}
+            if not counts:
+                return False
+        return len(names) in counts
+
+
+def _compile(part: str) -> re.Pattern[str]:
+    """fnmatch lacks git's backslash, and its ``[^...]``."""
+
+    def respell(found: re.Match[str]) -> str:
+        return escape(found[1]) if found[1] else re.sub(r"^\[\^", "[!", found[0])
+
+    return re.compile(fnmatch.translate(_ESCAPE_OR_SET.sub(respell, part)))
+
+
+def _check_starts_inside(glob: str, root: str) -> None:
+    """Refuse the path that a shell completes, such as ``run/id_rsa`` for ``run``. It would leave nothing out."""
+    path = glob.removeprefix("!")
+    parts = path.split("/")
+    first = next((part for part in parts if part not in ("", ".")), "")
+    if first != ".." and os.path.lexists(os.path.join(root, first)):
+        return
+    for count in range(1, len(parts)):
+        start = "/".join(parts[:count])
+        rest = "/".join(parts[count:])
+        if has_magic(start) or "\0" in start or not rest:
+            return
+        if first in parts[:count] and os.path.realpath(os.path.expanduser(start)) == os.path.realpath(root):
+            cure = f"{glob.removesuffix(path)}/{rest}"
+            raise ConfigError(
+                f"{glob!r} in exclude (--exclude) starts with the folder's own path, so it would match nothing: "
+                f"write it from the folder's top, as {cure!r}"
+            )

@@ -20,10 +20,10 @@ def open_path(path: str | os.PathLike[str], exclude: Iterable[str] = (), links: 
     """List ``path``. If that is itself a link, it is followed, whatever ``links`` says. Blocks."""
     if links not in ("follow", "keep"):
         raise ConfigError(f"links must be 'follow' or 'keep', not {links!r}")
-    exclusions = Exclusions(exclude)
     root = os.fspath(path)
     if root and not os.path.isabs(root):  # The working directory may change before the last read.
         root = os.path.join(os.getcwd(), root)
+    exclusions = Exclusions(exclude, root)
     status = _stat(root)
     if stat.S_ISDIR(status.st_mode):
         scan = FolderScan(root, exclusions, links)
