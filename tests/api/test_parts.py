@@ -1,6 +1,7 @@
 """``contents``, ``keys`` and ``rows`` on each kind of session."""
 
 import ctypes
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -212,3 +213,20 @@ async def test_a_folders_keys_are_those_of_the_whole_folder(there, tmp_path):
     assert await there.get(ref, keys=keys) == await there.get(ref) == {"file": b"abc", "link": b"abc"}
     with pytest.raises(KeyError, match="this folder has no file 'empty'"):
         await there.get(ref, keys="empty")
+
+
+async def test_a_folders_file_is_found_by_any_path_that_would_open_it(there, tmp_path):
+    (tmp_path / "step").mkdir()
+    (tmp_path / "step" / "w").write_bytes(b"abc")
+    (tmp_path / "latest").symlink_to("step")
+    (tmp_path / "outside").symlink_to(tmp_path / "step")
+    (tmp_path / "loop").symlink_to("loop")
+    ref = await there.put_path(tmp_path)
+    keys = ["latest/w", "./step/w", "latest/../step//w", Path("step/w")]
+    assert await there.get(ref, keys=keys, rows=slice(1, None)) == dict.fromkeys(keys, b"bc")
+    for key in "outside/w", "loop/w", "/step/w", "../step/w", "step/w/", "\ud800", 7:
+        with pytest.raises(KeyError, match="the nearest are 'step/w'"):
+            await there.get(ref, keys=[key])
+    for key in "step", "latest/":
+        with pytest.raises(KeyError, match="is a folder, so name the files in it, such as 'step/w'"):
+            await there.get(ref, keys=[key])

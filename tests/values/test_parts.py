@@ -164,11 +164,18 @@ def test_an_unknown_key_names_the_nearest(asked, nearest):
         selection.pick(value, [asked], None)
 
 
+@pytest.mark.parametrize("asked", ["0.bias", "model.0.bias", "model/0.bias", ("model", "0.bias")])
+def test_a_key_of_an_inner_dict_names_the_item_that_has_it(asked):
+    with pytest.raises(KeyError, match="inside the item 'model'"):
+        selection.pick({"step": 1, "optimizer": {}, "model": {"0.bias": 0}}, [asked], None)
+
+
 @pytest.mark.parametrize(
     ("value", "keys", "rows", "message"),
     [
         (np.ones((2, 3)), ["a"], None, r"is an array of shape \(2, 3\): use rows="),
         ([1, 2], [0], None, "is of type list: get all of it"),
+        ({"a": 1}, [["a"]], None, "cannot be a key: give a flat list"),
         (b"abc", ["a"], None, "is of type bytes"),
         (np.array(1), None, slice(1), r"is an array of shape \(\)"),
         ({"a": 1}, None, slice(1), "say which items with keys="),

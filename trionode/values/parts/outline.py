@@ -1,5 +1,6 @@
 """An object's outline: its value, with stubs. Making one reads only the head, and never imports torch."""
 
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -15,14 +16,36 @@ OUTLINED_KINDS = "bytes", "array", "plain", "file", "folder"
 
 
 class Files(Mapping[str, FileStub]):
-    """A folder's outline. Its stubs are made on demand, since there may be a million."""
+    """A folder's outline. Its stubs are made on demand, since there may be a million.
 
-    def __init__(self, entries: dict[str, listing.FolderEntry]) -> None:
-        self._entries = entries
+    It lists the keys of the whole folder's dict, and also finds a file by any other path that would open it,
+    such as ``latest/weights.bin`` through a link.
+    """
 
-    def __getitem__(self, path: str) -> FileStub:
-        entry = self._entries[path]
+    def __init__(self, entries: list[listing.FolderEntry]) -> None:
+        self._entries = listing.file_entries(entries)
+        self._others = {entry.path: entry for entry in entries if entry.type != listing.FILE}
+
+    def __getitem__(self, path: object) -> FileStub:
+        entry = self.resolve(path)
+        if entry is None or entry.type != listing.FILE:
+            raise KeyError(path)
         return FileStub(byte_range(entry.offset, entry.size), False, entry.mode)
+
+    def resolve(self, path: object) -> listing.FolderEntry | None:
+        """The file or directory at a relative path."""
+        if not isinstance(path, str | os.PathLike):
+            return None
+        if path in self._entries:
+            return self._entries[path]
+        try:
+            encoded = os.fsencode(path)
+        except UnicodeError:
+            return None
+        return None if encoded.startswith(b"/") else listing.resolve(self._entry_at, encoded)
+
+    def _entry_at(self, path: bytes) -> listing.FolderEntry | None:
+        return self._others.get(path) or self._entries.get(os.fsdecode(path))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._entries)
@@ -55,7 +78,7 @@ def parse(kind: Kind, meta: bytes, size: int, head: Data) -> Any:
     if kind == "file":
         return FileStub(byte_range(0, size), False, listing.file_mode(meta))
     if kind == "folder":
-        return Files(listing.file_entries(listing.parse(meta, size, head)))
+        return Files(listing.parse(meta, size, head))
     if kind == "array":
         return _array_stub(meta, slice(0, size))
     if not meta:

@@ -3,8 +3,9 @@
 import difflib
 import heapq
 import operator
+import os
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -53,6 +54,10 @@ def pick(value: Any, keys: Sequence[Any] | None, rows: slice | None) -> Any:
         if hasattr(value, "_metadata"):  # ``load_state_dict`` reads each module's version there.
             vars(picked)["_metadata"] = value._metadata
     for key in pacing.paced(keys, _ENTRY_ITEMS):
+        if not isinstance(key, Hashable):
+            raise TypeError(
+                f"{_show(key)} cannot be a key: give a flat list, of the keys that contents lists"
+            )
         if key not in value:
             raise KeyError(_unknown_key(value, key))
         item = value[key]
@@ -144,9 +149,41 @@ def _unknown_key(value: Mapping[Any, Any], key: object) -> str:
     missing = f"this {'folder has no file' if isinstance(value, Files) else 'dict has no key'} {_show(key)}"
     if not value:
         return f"{missing}: it is empty"
+    cause = _directory_at(value, key) if isinstance(value, Files) else _inner_dict_with(value, key)
+    if cause is not None:
+        return f"{missing}: {cause}"
     return (
         f"{missing}; the nearest are {', '.join(map(_show, _nearest(value, key)))}: contents lists them all"
     )
+
+
+def _directory_at(files: Files, key: object) -> str | None:
+    found = files.resolve(key)
+    if found is None:
+        return None
+    start = f"{os.fsdecode(found.path)}/" if found.path else ""
+    for path in pacing.paced(files, 1):
+        if path.startswith(start):
+            return f"that is a folder, so name the files in it, such as {_show(path)}"
+    return "that is a folder, with no files in it"
+
+
+def _inner_dict_with(value: Mapping[Any, Any], key: object) -> str | None:
+    """A checkpoint is often ``{"model": state_dict, ...}``, and one of its tensors is what was wanted."""
+    for outer, item in pacing.paced(value.items(), _ENTRY_ITEMS):
+        if not isinstance(item, dict):
+            continue
+        spellings = [key]
+        if isinstance(key, str):
+            spellings += [key.removeprefix(f"{outer}{separator}") for separator in "./"]
+        elif isinstance(key, tuple) and len(key) == 2 and key[0] == outer:
+            spellings.append(key[1])
+        if any(spelling in item for spelling in spellings):
+            return (
+                f"that is inside the item {_show(outer)}, and only the outermost dict has keys. "
+                "Get that item, or store it under a name of its own"
+            )
+    return None
 
 
 def _nearest(keys: Mapping[Any, Any], key: object) -> list[Any]:

@@ -15,7 +15,7 @@ executable or directory), its size (u64), the length of its path (u16) and the p
 
 import os
 import struct
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from ... import limits
@@ -181,7 +181,7 @@ def _first_rows(listing: bytes) -> Iterator[_Row]:
         raise corrupt("the listing is cut short")
 
 
-def resolve(by_path: Mapping[bytes, FolderEntry], path: bytes) -> FolderEntry | None:
+def resolve(entry_at: Callable[[bytes], FolderEntry | None], path: bytes) -> FolderEntry | None:
     """The file or directory that opening ``path`` would reach, through any links, once the folder is saved.
 
     None if there is none, or the way to it leaves the folder. The folder itself has the path ``b""``.
@@ -195,9 +195,9 @@ def resolve(by_path: Mapping[bytes, FolderEntry], path: bytes) -> FolderEntry | 
         if here.type != DIRECTORY or (step == b".." and here is root):
             return None
         if step == b"..":
-            here = by_path.get(here.path.rpartition(b"/")[0], root)
+            here = entry_at(here.path.rpartition(b"/")[0]) or root
         elif step not in (b"", b"."):
-            child = by_path.get(step if here is root else here.path + b"/" + step)
+            child = entry_at(step if here is root else here.path + b"/" + step)
             if child is None:
                 return None
             if child.type == LINK:
@@ -215,7 +215,7 @@ def file_entries(entries: list[FolderEntry]) -> dict[str, FolderEntry]:
     by_path = {entry.path: entry for entry in entries}
     found = {}
     for entry in entries:
-        file = resolve(by_path, entry.path) if entry.type == LINK else entry
+        file = resolve(by_path.get, entry.path) if entry.type == LINK else entry
         if file is not None and file.type == FILE:
             found[os.fsdecode(entry.path)] = file
     return found
