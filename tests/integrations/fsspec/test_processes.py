@@ -42,6 +42,22 @@ never_closed.write("half")
     assert fs.cat(["copy", "file"]) == {"copy": b"from the parent", "file": b"from the parent"}
 
 
+def test_a_file_that_a_finalizer_closes_at_exit_is_not_written_and_the_script_ends(fs):
+    fs.pipe_file("file", b"old")
+    program = """
+import fsspec
+class Writer:  # As pyarrow's ParquetWriter does.
+    def __del__(self):
+        self.file.close()
+writer = Writer()
+writer.file = fsspec.filesystem("trionode").open("file", "wb")
+writer.file.write(b"half")
+"""
+    done = run(program, timeout=60)
+    assert b"never closed" in done.stderr
+    assert fs.cat_file("file") == b"old"
+
+
 def test_a_forked_child_reads_and_writes_and_a_killed_writer_leaves_nothing(fs, tmp_path, monkeypatch):
     fs.pipe({"big": bytes(2 * MiB) + b"end", "old": b"old"})
     monkeypatch.setenv("TMPDIR", str(tmp_path))
@@ -82,7 +98,7 @@ def test_threads_share_one_client(fs, monkeypatch):
         assert list(pool.map(round_trip, range(24))) == list(range(24))
 
 
-@pytest.mark.parametrize("option", ["secret", "tls"])
+@pytest.mark.parametrize("option", ["secret", "tls", "nod", "Node", "nodes", "host", "address"])
 def test_an_option_that_would_be_ignored_unsafely_is_refused(option):
     with pytest.raises(trionode.ConfigError, match=option):
         fsspec.filesystem("trionode", **{option: SECRET})
@@ -96,7 +112,7 @@ def test_a_node_that_is_down_does_not_look_empty_and_is_found_again_when_it_is_b
     with trionode.blocking.open_node(listen=first.address):
         writing.close()
         assert fs.cat_file("file") == b"kept"
-    for method in fs.exists, fs.isfile, fs.isdir, fs.find, fs.glob, fs.open:
+    for method in fs.exists, fs.isfile, fs.isdir, fs.find, fs.glob, fs.open, lambda path: list(fs.walk(path)):
         with pytest.raises(ConnectionError, match="trionode run"):
             method("file")
 

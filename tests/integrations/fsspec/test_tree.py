@@ -189,3 +189,13 @@ def test_removal_by_glob_and_by_depth(fs, put_folder):
     fs.rm("d/**", recursive=True)
     fs.rm("d2", recursive=True, maxdepth=1)
     assert fs.find("") == ["d2/sub/b"]
+
+
+def test_a_missing_path_says_what_may_be_wrong(fs, put_folder):
+    put_folder("run", {"step/w": b"w"})
+    assert list(fs.walk("absent")) == []
+    for method in fs.ls, fs.open:
+        with pytest.raises(FileNotFoundError, match=r"'run' has no such file.*links to directories"):
+            method("run/latest/w")
+        with pytest.raises(FileNotFoundError, match="option node="):
+            method("trionode://b:7470/run")

@@ -3,32 +3,28 @@
 import errno
 import os
 import posixpath
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from glob import has_magic
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from fsspec import AbstractFileSystem
 from fsspec.callbacks import DEFAULT_CALLBACK, Callback
 from fsspec.compression import compr
 from fsspec.core import get_compression
 
-from ... import ConfigError, Progress, Ref, blocking
+from ... import Progress, Ref, blocking
 from . import changes, clients
 from .copying import to_bytes
+from .download import download, is_made_to_receive
+from .options import check_options
 from .os_errors import os_error
 from .reader import ReadableFile
 from .source import FileSource
-from .tree import Place, Tree, missing
+from .tree import Place, Tree
 from .writer import Compressor, StagedObject, WritableFile
 
 T = TypeVar("T")
 Paths = Any  # A path or a glob, or a list of them.
-
-# fsspec would keep these in pickles and ignore them, as it does any option that it does not know.
-_REFUSED_OPTIONS = {
-    "secret": "set $TRIONODE_SECRET, so that the secret is in no pickle",
-    "tls": "give node= a tls:// address",
-}
 
 
 class TrionodeFileSystem(AbstractFileSystem):  # type: ignore[misc]
@@ -49,9 +45,7 @@ class TrionodeFileSystem(AbstractFileSystem):  # type: ignore[misc]
     protocol = "trionode"
 
     def __init__(self, node: str | None = None, **options: Any) -> None:
-        for option, cure in _REFUSED_OPTIONS.items():
-            if option in options:
-                raise ConfigError(f"trionode:// has no option {option!r}: {cure}")
+        check_options(options)
         super().__init__(**options)
         self.node = node
 
@@ -64,7 +58,7 @@ class TrionodeFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def _ask(self, path: str, work: Callable[[Tree], T]) -> T:
         return clients.call(self.node, path, lambda client: work(Tree(client)))
 
-    # Looking. fsspec's own ``exists``, ``isfile`` and ``find`` would take a node that is down for an empty one.
+    # Looking. fsspec's own ``exists``, ``find``, ``walk`` and so on would take a node that is down for an empty one.
 
     def _place(self, path: str) -> Place | None:
         path = self._strip_protocol(path)
@@ -89,7 +83,7 @@ class TrionodeFileSystem(AbstractFileSystem):  # type: ignore[misc]
         path = self._strip_protocol(path)
         places = self._ask(path, lambda tree: tree.below(path, depth=1))
         if not places:
-            raise missing(path)
+            raise self._ask(path, lambda tree: tree.missing(path))
         if places[0].is_directory or len(places) > 1:
             del places[0]  # A file lists as itself.
         return [place.details() if detail else place.path for place in places]
@@ -111,6 +105,21 @@ class TrionodeFileSystem(AbstractFileSystem):  # type: ignore[misc]
         if detail:
             return {path: place.details() for path, place in found.items()}
         return list(found)
+
+    def walk(
+        self,
+        path: str,
+        maxdepth: int | None = None,
+        topdown: bool = True,
+        on_error: Any = None,
+        **kwargs: Any,
+    ) -> Iterator[Any]:
+        yield from super().walk(path, maxdepth, topdown, on_error or _raise_unless_missing, **kwargs)
+
+    def modified(self, path: str) -> NoReturn:
+        raise NotImplementedError("trionode:// has no times: to notice a change, compare info(path)['id']")
+
+    created = modified
 
     # Reading and writing.
 
@@ -162,6 +171,36 @@ class TrionodeFileSystem(AbstractFileSystem):  # type: ignore[misc]
         source = self._source(self._strip_protocol(path))
         start, end, _ = slice(start, end).indices(source.place.size)
         return to_bytes(source.read(start, end))
+
+    def get(self, rpath: Paths, lpath: Paths, *args: Any, **kwargs: Any) -> None:
+        AbstractFileSystem.get(_Rooted(self), _as_text(rpath), _as_text(lpath), *args, **kwargs)
+
+    def get_file(
+        self,
+        rpath: str,
+        lpath: Any = None,
+        callback: Callback = DEFAULT_CALLBACK,
+        outfile: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        if outfile is not None or not isinstance(lpath, str | os.PathLike):
+            super().get_file(rpath, lpath, callback=callback, outfile=outfile, **kwargs)
+            return
+        rpath = self._strip_protocol(rpath)
+        target = os.fspath(lpath)
+        if is_made_to_receive(target):
+            super().get_file(rpath, target, callback=callback, **kwargs)
+            return
+
+        def save(tree: Tree) -> None:
+            place = tree.locate(rpath)
+            if place.is_directory:
+                os.makedirs(target, exist_ok=True)
+            else:
+                callback.set_size(place.size)
+                download(tree, FileSource(tree.client, place), target, callback.absolute_update)
+
+        self._ask(rpath, save)
 
     def pipe_file(self, path: str, value: Any, mode: str = "overwrite", **kwargs: Any) -> None:
         data = memoryview(value)
@@ -228,7 +267,9 @@ class TrionodeFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def _pairs(self, path1: Paths, path2: Paths, recursive: bool, maxdepth: int | None) -> changes.Pairs:
         """Where each path goes, by fsspec's rules for globs and trailing slashes. Nothing is copied."""
         pairs: list[tuple[str, str]] = []
-        super().copy(_as_text(path1), _as_text(path2), recursive, maxdepth, _pairs=pairs)
+        AbstractFileSystem.copy(
+            _Rooted(self), _as_text(path1), _as_text(path2), recursive, maxdepth, _pairs=pairs
+        )
         return pairs
 
     def copy(
@@ -270,6 +311,28 @@ class TrionodeFileSystem(AbstractFileSystem):  # type: ignore[misc]
                 paths += self.expand_path(one) if has_magic(one) else [one]
         if paths:
             self._ask(paths[0], lambda tree: changes.remove(tree, paths, recursive=recursive))
+
+
+class _Rooted:
+    """Stands in for the file system while fsspec works out where each path goes, and starts each with a slash.
+
+    To copy a path into a directory, fsspec keeps what follows the last slash. Of a path that has none it keeps
+    nothing, so a top-level file would take the directory's place, and a directory's files would be strewn in it.
+    """
+
+    def __init__(self, fs: TrionodeFileSystem) -> None:
+        self._fs = fs
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._fs, name)
+
+    def expand_path(self, *args: Any, **kwargs: Any) -> list[str]:
+        return [f"/{path}" for path in self._fs.expand_path(*args, **kwargs)]
+
+
+def _raise_unless_missing(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError):
+        raise error
 
 
 def _as_text(path: Paths) -> Paths:

@@ -5,6 +5,7 @@ another name, as in any object store. It then hides whatever a folder object has
 """
 
 import errno
+import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from .folders import index_of
 from .os_errors import os_error
 
 _NOT_IN_A_PATH = frozenset({"", ".", ".."})
+_LIKE_AN_ADDRESS = re.compile(r"[^/]+:\d{4,5}(/|$)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,8 +69,22 @@ class Tree:
     def locate(self, path: str) -> Place:
         place = self.find(path)
         if place is None:
-            raise missing(path)
+            raise self.missing(path)
         return place
+
+    def missing(self, path: str) -> OSError:
+        """The error for a path that ``find`` did not find."""
+        above = self.named_above(path)
+        if above is not None and above.is_directory:
+            reason = (
+                f"The folder object {above.path!r} has no such file. "
+                "Its links to directories and its empty directories are not shown here"
+            )
+        elif _LIKE_AN_ADDRESS.match(path):
+            reason = "No such name. A URL has no address in it: give that as the option node="
+        else:
+            reason = "No such name, and no such file in a folder object"
+        return os_error(errno.ENOENT, reason, path)
 
     def find(self, path: str) -> Place | None:
         if not path:
@@ -232,10 +248,6 @@ def ancestors(path: str) -> Iterator[str]:
     while "/" in path:
         path = path.rpartition("/")[0]
         yield path
-
-
-def missing(path: str) -> OSError:
-    return os_error(errno.ENOENT, "No such name, and no such file in a folder object", path)
 
 
 def unchangeable(path: str, folder: str) -> OSError:

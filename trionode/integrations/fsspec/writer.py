@@ -102,6 +102,8 @@ class WritableFile(io.BufferedIOBase):
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if kind is not None:
             self.discard()
+        elif sys.is_finalizing():
+            self.close()
         elif not self.closed:
             self._close_as_meant()
 
@@ -109,7 +111,8 @@ class WritableFile(io.BufferedIOBase):
         if self.closed:
             return
         error = sys.exception()
-        if self._collected:
+        # Once Python is shutting down, only a finalizer can be calling, such as that of a ``ParquetWriter``.
+        if self._collected or sys.is_finalizing():
             self._abandon()
         elif error is None or error is self._handled_at_open:
             self._close_as_meant()
