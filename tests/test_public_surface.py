@@ -47,6 +47,9 @@ METHODS = {
     "statistics": "",
     "submit": "fn, *args, kwargs=None, returns=None, retries=3, on=None, resources=None, name=None, "
     "time_limit=None, retry_on=(), copy=False",
+    "map": "fn, *iterables, kwargs=None, returns=None, retries=3, on=None, resources=None, name=None, "
+    "time_limit=None, retry_on=(), copy=False",
+    "as_completed": "refs",
     "wait": "refs, count=1",
     "cancel": "ref",
     "start_actor": "cls, *args, kwargs=None, name=None, on=None, resources=None, restarts=0",

@@ -30,7 +30,7 @@ class Twin:
     blocks: bool
     """Whether its methods are plain functions that take ``timeout``, and not coroutines."""
     iterator_type: str
-    """What ``watch`` and ``open_inbox`` return."""
+    """What ``watch`` and the like return, with ``{}`` for the type of an item."""
     imports: str
     """What ``iterator_type`` needs, and what the methods take from ``base.py``."""
     rewording: dict[str, str]
@@ -51,7 +51,7 @@ BLOCKING = Twin(
 Each method is that of ``trionode.Session`` without ``await``, and raises ``TimeoutError`` after ``timeout``
 seconds. A session may be used from several threads, inside an asyncio loop, and after a fork.""",
     blocks=True,
-    iterator_type="AbstractContextManager[Iterator[Ref[Any]]]",
+    iterator_type="AbstractContextManager[Iterator[{}]]",
     imports=(
         "from collections.abc import Iterator\n"
         "from contextlib import AbstractContextManager\n"
@@ -90,7 +90,7 @@ ASYNCIO = Twin(
 Each method is that of ``trionode.Session``, with asyncio's cancellation. A session has one thread of its own,
 however many calls are under way, and its work never runs on the caller's event loop.""",
     blocks=False,
-    iterator_type="AbstractAsyncContextManager[AsyncIterator[Ref[Any]]]",
+    iterator_type="AbstractAsyncContextManager[AsyncIterator[{}]]",
     imports="from collections.abc import AsyncIterator\nfrom contextlib import AbstractAsyncContextManager",
     rewording={
         "trionode.connect(": "trionode.asyncio.connect(",
@@ -186,9 +186,11 @@ class Generator:
         if not isinstance(method, ast.AsyncFunctionDef):
             raise ValueError(f"{method.name} is not async, so it has no twin: teach this tool what to do")
         if "asynccontextmanager" in decorators:
-            head = self._head(module, method, self._twin.iterator_type, is_async=False)
+            item_type = ast.unparse(method.returns.slice.slice)
+            head = self._head(module, method, self._twin.iterator_type.format(item_type), is_async=False)
             body = [
                 self._docstring(method, TIMEOUT_OF_ITERATOR),
+                *draw_iterables(method),
                 f"return {self._pass_on('_iterate', f'lambda session: session.{call(method)}')}",
             ]
             return head + "\n" + indent("\n".join(body))
@@ -199,10 +201,10 @@ class Generator:
             self._imports.add("from typing import overload")
             self._overloaded.add(method.name)
             return f"@overload\n{head} ..."
-        body = [self._docstring(method), *self._try_first(method)]
-        for parameter in parameters(method):
-            if "Iterable" in ast.unparse(parameter.annotation):
-                body.append(f"{parameter.arg} = self._drawn({parameter.arg})")
+        body = [self._docstring(method), *self._try_first(method), *draw_iterables(method)]
+        if method.args.vararg is not None and "Iterable" in ast.unparse(method.args.vararg.annotation):
+            self._imports.add("from ..api.map import drawn_together")
+            body.append(f"{method.args.vararg.arg} = drawn_together({method.args.vararg.arg})")
         if class_name == "Node":
             run = self._pass_on("_run_on_node", repr(method.name), f"lambda node: node.{call(method)}")
         elif not self._twin.blocks and "progress" in [parameter.arg for parameter in parameters(method)]:
@@ -303,6 +305,14 @@ def parameters(function: Function) -> list[ast.arg]:
     """Those that have a name of their own, so not ``self`` or ``*args``."""
     named = [*function.args.args, *function.args.kwonlyargs]
     return [parameter for parameter in named if parameter.arg != "self"]
+
+
+def draw_iterables(method: Function) -> list[str]:
+    """The lines that run the caller's generators before the call leaves its thread."""
+    names = [
+        parameter.arg for parameter in parameters(method) if "Iterable" in ast.unparse(parameter.annotation)
+    ]
+    return [f"{name} = self._drawn({name})" for name in names]
 
 
 def call(method: Function) -> str:

@@ -28,6 +28,7 @@ from .host.opening import Opener
 from .host.resolver import Resolver
 from .host.status import Inspector
 from .host.task_calls import TaskCalls
+from .host.trackers import TrackerCalls
 from .host.upkeep_calls import UpkeepCalls
 from .mesh.cluster import Cluster
 from .mesh.forgetting import Forgetting
@@ -282,6 +283,7 @@ class Parts:
             listing.routes,
             UpkeepCalls(resolver, self.dropper, self.stopper, self.forgetting).routes,
             TaskCalls(resolver, self.owner).routes,
+            TrackerCalls(self.background, resolver, self.foreign_refs).routes,
             ActorControl(cluster, self.background, resolver, self.owner, self.executor.actors).routes,
             self.foreign_refs.routes,
             self.inspector.routes,

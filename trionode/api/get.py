@@ -9,6 +9,7 @@ from .. import limits, values
 from ..errors import TaskError
 from ..store.copy import Contents
 from ..wire.objects import pages
+from .completions import report_tasks
 from .context import Obj, SessionContext
 from .loop_time import BRIEF_BYTES, TINY_BYTES, LoopTime
 from .progress import ProgressCallback, Reporting
@@ -35,6 +36,8 @@ async def get_many(
     found: list[Any] = []
     loop_time = LoopTime()
     await trio.lowlevel.checkpoint()
+    if progress is not None:
+        await report_tasks(context, objs, progress)
     for part in pages(objs, _PAGES_TOGETHER * limits.PAGE_ITEMS):
         keys = [await context.key(obj) for obj in part]
         fetched = await _get_contents(context, keys, wait=False, progress=progress)

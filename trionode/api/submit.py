@@ -1,38 +1,34 @@
 """``submit`` and ``start_actor``: turn a function and its arguments into a task."""
 
 import functools
-import math
-import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import trio
 from xxhash import xxh3_128_digest
 
 from .. import limits, values
-from ..errors import ConfigError, LimitError, PickleRefusedError, TaskTimeoutError
+from ..errors import LimitError, PickleRefusedError
 from ..tasks.logs import LEVELS
 from ..values import Encoded
 from ..wire.client_messages import ActorStarted, Refs, StartActor, Submit
-from ..wire.work import ActorStart, Blob, MethodCall, Spec
-from .actor import Actor, ActorMethod
-from .checks import ErrorTypes, check_count, check_error_types, check_name, check_resources, check_seconds
+from ..wire.work import ActorStart, Blob, Spec
+from .actor import Actor
+from .checks import check_count, check_name, check_resources
 from .context import SessionContext
 from .programs import LargeParts
 from .put import store
 from .ref import Ref
+from .task_options import TaskOptions, check_kwargs, label_of
 
 if TYPE_CHECKING:
     from ..values.programs.encoder import TaskEncoder
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
-_ONE_CPU = {"cpu": 1.0}
 
-
-class _PackedCall(NamedTuple):
+class PackedCall(NamedTuple):
     """A function and its arguments, ready to travel. An ``int`` is an index into ``refs``."""
 
     function: bytes | int
@@ -62,74 +58,22 @@ class TaskSubmitter:
 
         return TaskEncoder()
 
-    async def submit(
-        self,
-        fn: Callable[..., Any],
-        args: Sequence[object],
-        kwargs: Mapping[str, object] | None,
-        returns: int | None,
-        retries: int,
-        on: str | None,
-        resources: Mapping[str, float] | None,
-        name: str | None,
-        time_limit: float | None,
-        retry_on: ErrorTypes,
-        copy: bool,
-    ) -> list[Ref[Any]]:
-        self._check_callable(fn, "submit takes a function")
-        if returns is not None:
-            returns = _check_returns(returns)
-        retries = check_count(retries, "retries", 0)
-        needs = _ONE_CPU
-        if resources:
-            needs = _ONE_CPU | check_resources(resources)
-        if on is not None:
-            on = check_name(on, "node's name")
-        if time_limit is not None:
-            time_limit = _check_time_limit(time_limit)
-        error_types = () if retry_on in ((), None) else check_error_types(retry_on, "retry_on")
-        if error_types:
-            # In the call, a class of the user's is the same one on the worker as the function sees.
-            args = (error_types, *args)
-        label = _label(fn)
-        function_label = None
-        if name is not None:
-            function_label = label
-            label = repr(check_name(name, "task's name"))
-        method = None
-        originals: tuple[object, ...] = ()
-        if type(fn) is ActorMethod:
-            _check_call_options(on, resources, error_types)
-            method = MethodCall(fn.actor._address.id, fn.name)
-            on = fn.actor._address.node
-            originals = fn.actor._originals
-            retries = 0
-            needs = {}
-            fn = getattr  # A stand-in: the program is only for the user's code among the arguments.
-
-        packed = await self._pack(fn, args, kwargs, with_environment=method is None)
-        log_level, logger_levels = LEVELS.read()
-        spec = Spec(
-            label,
-            packed.function,
-            packed.call,
-            returns,
-            needs,
-            env=packed.env,
-            code=packed.code,
-            log_level=log_level,
-            logger_levels=logger_levels,
-            time_limit=time_limit,
-            copy=bool(copy),
-            function_label=function_label,
-            has_retry_on=bool(error_types),
-            retry_on_timeout=issubclass(TaskTimeoutError, error_types),
-            method=method,
-        )
+    async def submit(self, options: TaskOptions, args: Sequence[object]) -> list[Ref[Any]]:
         context = self._context
+        packed = await self.pack_task(options, args)
         ids = await context.ids(packed.refs) if packed.refs else []
-        answer = await context.host.call(Submit(spec, packed.function_blob, ids, retries, on, PYTHON), Refs)
-        return [Ref(context.host, id, packed.classes + originals) for id in answer.ids]
+        answer = await context.host.call(self.message(options, packed, ids), Refs)
+        return [Ref(context.host, id, packed.classes + options.originals) for id in answer.ids]
+
+    async def pack_task(self, options: TaskOptions, args: Sequence[object]) -> PackedCall:
+        if options.error_types:
+            # In the call, a class of the user's is the same one on the worker as the function sees.
+            args = (options.error_types, *args)
+        return await self._pack(options.fn, args, options.kwargs, with_environment=options.method is None)
+
+    def message(self, options: TaskOptions, packed: PackedCall, ids: list[bytes]) -> Submit:
+        spec = options.spec(packed.function, packed.call, packed.env, packed.code)
+        return Submit(spec, packed.function_blob, ids, options.retries, options.on, PYTHON)
 
     async def start_actor(
         self,
@@ -141,8 +85,8 @@ class TaskSubmitter:
         resources: Mapping[str, float] | None,
         restarts: int,
     ) -> Actor:
-        self._check_callable(cls, "start_actor takes a class")
-        label = _label(cls)
+        self.check_callable(cls, "start_actor takes a class")
+        label = label_of(cls)
         if name is not None:
             name = check_name(name, "actor's name")
             label = repr(name)
@@ -151,7 +95,7 @@ class TaskSubmitter:
         needs = check_resources(resources)
         start = ActorStart(name, check_count(restarts, "restarts", 0))
 
-        packed = await self._pack(cls, args, kwargs, with_environment=True)
+        packed = await self._pack(cls, args, check_kwargs(kwargs), with_environment=True)
         log_level, logger_levels = LEVELS.read()
         spec = Spec(
             label,
@@ -170,7 +114,7 @@ class TaskSubmitter:
         answer = await self._context.ask(question, ActorStarted)
         return Actor(answer.actor, label, packed.classes)
 
-    def _check_callable(self, fn: object, expected: str) -> None:
+    def check_callable(self, fn: object, expected: str) -> None:
         if not self._context.allow_pickle:
             raise PickleRefusedError(
                 "a task's function travels by pickle, and this session has allow_pickle=False"
@@ -185,10 +129,8 @@ class TaskSubmitter:
         kwargs: Mapping[str, object] | None,
         *,
         with_environment: bool,
-    ) -> _PackedCall:
+    ) -> PackedCall:
         """A call of an actor goes without the session's environment, since the actor has its own."""
-        if kwargs is not None:
-            _check_kwargs(kwargs)
         context = self._context
         encode = self._encoder.encode
         parts = values.run_briefly(context.with_code, encode, fn, args, kwargs)
@@ -226,7 +168,7 @@ class TaskSubmitter:
             if context.environment.snapshot is not None:
                 source = len(refs)  # It must be the last.
                 refs.append(await self._stored_source(context.environment.snapshot.payload))
-        return _PackedCall(function, function_blob, call, env, source, refs, program.classes)
+        return PackedCall(function, function_blob, call, env, source, refs, program.classes)
 
     async def _stored_source(self, payload: Encoded) -> Ref[Any]:
         host = self._context.host
@@ -242,45 +184,3 @@ class TaskSubmitter:
         if self._latest is None or self._latest[1].data != data:
             self._latest = xxh3_128_digest(data), Blob(code.kind, code.meta, data)
         return self._latest
-
-
-def _check_returns(returns: int) -> int:
-    returns = check_count(returns, "returns", 1)
-    if returns > limits.TASK_RETURNS:
-        raise LimitError(f"returns={returns} is past the limit of {limits.TASK_RETURNS}: split the task")
-    return returns
-
-
-def _check_time_limit(time_limit: float) -> float | None:
-    seconds = check_seconds(time_limit, "time_limit")
-    return None if seconds == math.inf else seconds
-
-
-def _check_call_options(on: str | None, resources: object, error_types: tuple[object, ...]) -> None:
-    if on is not None or resources:
-        raise ConfigError(
-            "a call runs where its actor is, with what that holds: give on and resources to start_actor"
-        )
-    if error_types:
-        raise ConfigError(
-            "a call of an actor runs at most once, so it has no retry_on: catch the error, and call again"
-        )
-
-
-def _check_kwargs(kwargs: object) -> None:
-    if not isinstance(kwargs, Mapping) or not all(isinstance(key, str) for key in kwargs):
-        raise ConfigError("kwargs maps the names of the function's parameters to their values")
-
-
-def _label(fn: object) -> str:
-    """Names a task in messages, and groups the tasks that are expected to take equally long."""
-    if type(fn) is ActorMethod:
-        return sys.intern(f"{fn.actor._label[:-1]}.{fn.name[:200]}{fn.actor._label[-1]}")
-    if isinstance(fn, functools.partial):
-        fn = fn.func
-    name = getattr(fn, "__qualname__", None) or type(fn).__qualname__
-    label = ascii(str(name).rpartition("<locals>.")[2][:200])
-    if isinstance(fn, FunctionType) and fn.__code__.co_name == "<lambda>":
-        code = fn.__code__
-        label += f" of {os.path.basename(code.co_filename)[:100]!a}, line {code.co_firstlineno}"
-    return sys.intern(label)

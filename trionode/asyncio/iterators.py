@@ -1,14 +1,15 @@
-"""``watch`` and ``open_inbox`` under asyncio.
+"""``watch``, ``open_inbox`` and ``as_completed`` under asyncio.
 
-The session's thread leaves the next ref in a slot, where it stays if the wait is cancelled. So none is lost.
+The session's thread leaves the next refs in a slot, where they stay if the wait is cancelled. So none is lost.
 """
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from ..api.ref import Ref
-from ..blocking.iterators import NEXT, Opener, SlotFiller
+from ..blocking.iterators import Opener, SlotFiller
 from ..blocking.portal import Portal
 from ..errors import ClosedError
 from . import calls
@@ -21,8 +22,15 @@ class _Refs(AsyncIterator[Ref[Any]]):
 
     async def __anext__(self) -> Ref[Any]:
         while True:
-            await calls.run(self._portal, self._filler.fill)
-            ref = self._filler.slot.pop(NEXT, None)
+            if self._filler.slot.refs:
+                await asyncio.sleep(
+                    0
+                )  # A long run of them must not starve other tasks, or its own time limit.
+            else:
+                await calls.run(self._portal, self._filler.fill)
+                if self._filler.is_exhausted:
+                    raise StopAsyncIteration
+            ref = next(self._filler.slot.taker, None)
             if ref is not None:  # The slot is empty if another task was quicker.
                 return ref
 
@@ -33,6 +41,7 @@ async def open_refs(
 ) -> AsyncIterator[AsyncIterator[Ref[Any]]]:
     portal = await find_portal()
     filler = SlotFiller(opener)
+    del opener  # It may hold refs.
     try:
         await calls.run(portal, filler.open)
         yield _Refs(portal, filler)

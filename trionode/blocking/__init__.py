@@ -14,6 +14,7 @@ from ..api.actor import Actor
 from ..api.checks import ErrorTypes
 from ..api.context import Obj
 from ..api.get_path import PathLike
+from ..api.map import drawn_together
 from ..api.progress import ProgressCallback
 from ..api.put import Copies
 from ..api.ref import Ref
@@ -328,7 +329,9 @@ class Session(SessionBase):
         Args:
             objs: Refs or names.
             copy: Whether to give writable copies, as for ``get``.
-            progress: Called with a ``Progress`` as bytes move. If it raises, so does this call.
+            progress: Called with a ``Progress`` as tasks end, and then as bytes move. If it raises, so does this
+                call. For tasks, ``peer`` is this node or the client's host, ``done_bytes`` is the size of the
+                results so far, and ``total_bytes`` is an estimate that makes their ratio the share that has ended.
             timeout: How many seconds this may take. None is no limit.
 
         Returns:
@@ -834,6 +837,146 @@ class Session(SessionBase):
                 timeout,
             ),
         )
+
+    @overload
+    def map(
+        self,
+        fn: Callable[..., Coroutine[Any, Any, T]],
+        *iterables: Iterable[Any],
+        kwargs: Mapping[str, Any] | None = None,
+        returns: None = None,
+        retries: int = 3,
+        on: str | None = None,
+        resources: Mapping[str, float] | None = None,
+        name: str | None = None,
+        time_limit: float | None = None,
+        retry_on: ErrorTypes = (),
+        copy: bool = False,
+        timeout: float | None = None,
+    ) -> list[Ref[T]]: ...
+    @overload
+    def map(
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        kwargs: Mapping[str, Any] | None = None,
+        returns: None = None,
+        retries: int = 3,
+        on: str | None = None,
+        resources: Mapping[str, float] | None = None,
+        name: str | None = None,
+        time_limit: float | None = None,
+        retry_on: ErrorTypes = (),
+        copy: bool = False,
+        timeout: float | None = None,
+    ) -> list[Ref[T]]: ...
+    @overload
+    def map(
+        self,
+        fn: Callable[..., Any],
+        *iterables: Iterable[Any],
+        kwargs: Mapping[str, Any] | None = None,
+        returns: int,
+        retries: int = 3,
+        on: str | None = None,
+        resources: Mapping[str, float] | None = None,
+        name: str | None = None,
+        time_limit: float | None = None,
+        retry_on: ErrorTypes = (),
+        copy: bool = False,
+        timeout: float | None = None,
+    ) -> list[list[Ref[Any]]]: ...
+    def map(
+        self,
+        fn: Callable[..., Any],
+        *iterables: Iterable[Any],
+        kwargs: Mapping[str, Any] | None = None,
+        returns: int | None = None,
+        retries: int = 3,
+        on: str | None = None,
+        resources: Mapping[str, float] | None = None,
+        name: str | None = None,
+        time_limit: float | None = None,
+        retry_on: ErrorTypes = (),
+        copy: bool = False,
+        timeout: float | None = None,
+    ) -> list[Ref[Any]] | list[list[Ref[Any]]]:
+        """Submit ``fn`` once for each item, in batches. For short tasks this is much faster than ``submit``.
+
+        If this call fails or is cancelled part-way, it cancels the tasks that it has submitted.
+
+        Args:
+            fn: What ``submit`` takes. An actor's calls run in the order of the items.
+            iterables: Each gives one of the positional arguments, and the shortest ends them, as with the
+                builtin ``map``. An item may be or hold a ref.
+            kwargs: The keyword arguments of every task.
+            returns: As for ``submit``.
+            retries: As for ``submit``.
+            on: As for ``submit``.
+            resources: What each task takes, as for ``submit``.
+            name: The label of every task, as for ``submit``.
+            time_limit: For each task, as for ``submit``.
+            retry_on: As for ``submit``.
+            copy: As for ``submit``.
+            timeout: How many seconds this may take. None is no limit.
+
+        Returns:
+            What ``submit`` would give for each task, in the order of the items.
+
+        Raises:
+            TrionodeError: Whatever ``submit`` would raise for one of them.
+            TypeError: There is no iterable, or the function or an item cannot be pickled.
+            TimeoutError: ``timeout`` ran out.
+        """
+        iterables = drawn_together(iterables)
+        return cast(
+            "list[Ref[Any]] | list[list[Ref[Any]]]",
+            self._run(
+                lambda session: session.map(
+                    fn,
+                    *iterables,
+                    kwargs=kwargs,
+                    returns=returns,
+                    retries=retries,
+                    on=on,
+                    resources=resources,
+                    name=name,
+                    time_limit=time_limit,
+                    retry_on=retry_on,
+                    copy=copy,
+                ),
+                timeout,
+            ),
+        )
+
+    def as_completed(
+        self, refs: Iterable[Ref[T]], *, timeout: float | None = None
+    ) -> AbstractContextManager[Iterator[Ref[T]]]:
+        """Give each ref as its task ends, well or badly, without fetching anything.
+
+        For example::
+
+            with session.as_completed(session.map(work, items)) as done:
+                for ref in done:
+                    print(session.get(ref))
+
+        Leaving the block early cancels no task.
+
+        Args:
+            refs: The refs. One that no task makes is given at once, and one that is listed twice is given twice.
+            timeout: How many seconds to wait for each ref. None is no limit. A time-out or Ctrl-C loses
+                nothing, and leaves the iterator usable.
+
+        Returns:
+            A context manager that gives an iterator of the same ``Ref`` objects.
+
+        Raises:
+            ObjectNotFoundError: A ref was released.
+            ClosedError: The iterator is used after its block.
+            TimeoutError: ``timeout`` ran out.
+        """
+        refs = self._drawn(refs)
+        return self._iterate(lambda session: session.as_completed(refs), timeout)
 
     def wait(
         self, refs: Iterable[Ref[T]], count: int = 1, *, timeout: float | None = None

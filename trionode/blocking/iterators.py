@@ -1,11 +1,12 @@
-"""``watch`` and ``open_inbox`` for callers that block. No time-out or Ctrl-C loses a ref.
+"""``watch``, ``open_inbox`` and ``as_completed`` for callers that block. No time-out or Ctrl-C loses a ref.
 
 Ctrl-C can land in any line of Python that the caller's thread runs, so that thread never carries a ref in
-Python. The session's thread leaves the next ref in a slot, where it stays however the wait ends. Iterators
-that are written in C then take it out and return it, with no line of Python in between.
+Python. The session's thread leaves the next refs in a slot, where they stay however the wait ends. Iterators
+that are written in C then take one out and return it, with no line of Python in between.
 """
 
 import weakref
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager, suppress
 from itertools import repeat
@@ -13,36 +14,44 @@ from typing import Any
 
 import trio
 
+from ..api.completions import CompletionIterator
 from ..api.ref import Ref
 from ..api.session import Session
 from ..errors import ClosedError
 from .portal import Portal
 
 Opener = Callable[[Session], AbstractAsyncContextManager[AsyncIterator[Ref[Any]]]]
-_Slot = dict[str, Ref[Any]]
 
-NEXT = "next"
+
+class Slot:
+    """The refs that one hand-over between the threads has brought."""
+
+    def __init__(self, refs: deque[Ref[Any]]) -> None:
+        self.refs = refs
+        # Each step of this takes a ref out, all in C. It ends with the last, however many threads take them.
+        self.taker: Iterator[Ref[Any]] = map(deque.popleft, repeat(refs, len(refs)))
 
 
 class SlotFiller:
-    """Owns the async iterator, and moves its refs into the slot, one at a time.
+    """Owns the async iterator, and moves its refs into the slot: one, or all that it has at hand.
 
     It runs in the session's thread. An interrupted call may still be under way when the next one begins, so
     each method is safe beside the others.
     """
 
     def __init__(self, opener: Opener) -> None:
-        self.slot: _Slot = {}
-        self._opener = opener
-        self._closed = False
+        self.slot = Slot(deque())
+        self.is_exhausted = False
+        self._opener: Opener | None = opener
         self._stack = AsyncExitStack()
         self._opening = trio.Lock()
         self._filling = trio.Lock()
 
     async def open(self, session: Session) -> None:
         async with self._opening:
-            if not self._closed:
+            if self._opener is not None:
                 self._refs = await self._stack.enter_async_context(self._opener(session))
+                self._opener = None  # It may hold refs.
 
     async def fill(self, session: Session) -> None:
         # An uncontended lock is taken without a turn of the event loop.
@@ -51,30 +60,37 @@ class SlotFiller:
         else:
             self._filling.acquire_nowait()
         try:
-            if not self.slot:
-                self.slot[NEXT] = await anext(self._refs)
+            if not self.slot.refs:
+                refs = deque([await anext(self._refs)])
+                if isinstance(self._refs, CompletionIterator):
+                    refs += self._refs.take_ended()
+                self.slot = Slot(refs)
+        except StopAsyncIteration:
+            self.is_exhausted = True
         finally:
             self._filling.release()
 
     async def close(self, session: Session) -> None:
-        self._closed = True
+        self._opener = None
         async with self._opening:
-            self.slot.clear()
+            self.slot = Slot(deque())
             await self._stack.aclose()
 
 
-class _FullSlots(Iterator[_Slot]):
-    """Gives the slot each time that it has a ref."""
+class _FullSlots(Iterator[Iterator[Ref[Any]]]):
+    """Gives the slot's taker each time that it has a ref."""
 
     def __init__(self, portal: Portal, filler: SlotFiller, timeout: float | None) -> None:
         self._portal = portal
         self._filler = filler
         self._timeout = timeout
 
-    def __next__(self) -> _Slot:
-        if not self._filler.slot:
+    def __next__(self) -> Iterator[Ref[Any]]:
+        if not self._filler.slot.refs:
             self._portal.run(self._filler.fill, self._timeout)
-        return self._filler.slot
+            if self._filler.is_exhausted:
+                raise StopIteration
+        return self._filler.slot.taker
 
 
 @contextmanager
@@ -84,9 +100,10 @@ def open_iterator(
     """``find_portal`` holds the blocking session, which therefore stays open for the length of the block."""
     portal = find_portal()
     filler = SlotFiller(opener)
+    del opener  # It may hold refs.
     full_slots = _FullSlots(portal, filler, timeout)
-    # Each step of this is ``next(full_slots).pop(NEXT, None)``, all in C.
-    taken: Iterator[Ref[Any] | None] = map(dict.pop, full_slots, repeat(NEXT), repeat(None))
+    # Each step of this is ``next(next(full_slots), None)``, all in C.
+    taken: Iterator[Ref[Any] | None] = map(next, full_slots, repeat(None))
     # Ctrl-C may cut the closing below short, or keep it from starting.
     close_anyway = weakref.finalize(full_slots, portal.post, filler.close)
     try:

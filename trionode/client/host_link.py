@@ -6,7 +6,7 @@ from msgspec import structs
 
 from ..errors import PeerUnreachableError
 from ..store.id_table import IdTable
-from ..wire.client_messages import Drop
+from ..wire.client_messages import Drop, NextCompleted
 from ..wire.messages import Message
 from .remote_host import RemoteHost
 
@@ -58,8 +58,10 @@ class HostLink:
         if handle is None:
             return message
         if handle // _HANDLES != self.number:
+            ended = f"ended with an earlier link to the host {self.remote.name!r}"
+            if isinstance(message, NextCompleted):
+                raise PeerUnreachableError(f"this session's unfinished tasks {ended}: submit them again")
             raise PeerUnreachableError(
-                f"this inbox ended with an earlier link to the host {self.remote.name!r}, "
-                "and what was unread in it is gone: open it again"
+                f"this inbox {ended}, and what was unread in it is gone: open it again"
             )
         return structs.replace(message, handle=handle % _HANDLES)

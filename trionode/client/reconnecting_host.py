@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, TypeVar, cast
 
 import trio
-from msgspec import structs
+from msgspec import Struct, structs
 
 from .. import limits
 from ..concurrency import for_each_limited
@@ -37,6 +37,7 @@ log = logging.getLogger("trionode")
 
 T = TypeVar("T")
 K = TypeVar("K")
+S = TypeVar("S", bound=Struct)
 
 _FIRST_PAUSE_S = 0.05
 _LONGEST_PAUSE_S = 1.0
@@ -58,6 +59,7 @@ _READS = (
     ask.OpenInbox,
     ask.Resolve,
     ask.Stat,
+    ask.Track,
     ask.Wait,
 )
 
@@ -273,7 +275,7 @@ class ReconnectingHost(Host):
             if self._refs.published:
                 question = _with_keys(question, partial(self._key_on, link))
             answer = await link.remote.call(question, expect, progress)
-            if isinstance(answer, Refs):
+            if isinstance(answer, Refs | ask.Submitted):
                 self._count_refs(link, answer.ids)
             elif isinstance(question, ask.Publish) and isinstance(answer, ask.Copied) and answer.published:
                 self._refs.on_published(question.id, answer.published)
@@ -281,12 +283,12 @@ class ReconnectingHost(Host):
 
         if isinstance(message, ask.PutSmall):
             return await self._store(work)
-        # A read of an inbox is asked again only to learn, once the host is back, that the inbox has ended.
-        is_inbox = isinstance(message, ask.Next)
+        # These are asked again only to learn, once the host is back, that their handle has ended.
+        reads_handle = isinstance(message, ask.Next | ask.NextCompleted)
         return await self._on_link(
             work,
             _keys_in(message),
-            is_read=is_inbox or isinstance(message, _READS),
+            is_read=reads_handle or isinstance(message, _READS),
             is_endless=isinstance(message, ask.Lookup) and message.wait,
         )
 
@@ -339,10 +341,14 @@ def _keys_in(message: Message) -> list[object]:
     keys = [getattr(message, field, None) for field in _KEY_FIELDS]
     for field in _KEY_LIST_FIELDS:
         keys += getattr(message, field, ())
+    if isinstance(message, ask.SubmitMany):
+        keys += message.first.arguments
+        for task in message.further:
+            keys += task.arguments
     return keys
 
 
-def _with_keys(message: Message, change: Callable[[Any], Any]) -> Message:
+def _with_keys(message: S, change: Callable[[Any], Any]) -> S:
     """A copy of the question, in which ``change`` has replaced each of ``_keys_in``."""
     fields = {}
     for field in message.__struct_fields__:
@@ -350,4 +356,7 @@ def _with_keys(message: Message, change: Callable[[Any], Any]) -> Message:
             fields[field] = change(getattr(message, field))
         elif field in _KEY_LIST_FIELDS:
             fields[field] = list(map(change, getattr(message, field)))
+    if isinstance(message, ask.SubmitMany):
+        fields["first"] = _with_keys(message.first, change)
+        fields["further"] = [_with_keys(task, change) for task in message.further]
     return structs.replace(message, **fields)

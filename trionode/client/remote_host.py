@@ -302,6 +302,11 @@ def _drop_refs(host: RemoteHost, answer: Refs) -> None:
     host.link.send(Drop(answer.ids, []))
 
 
+def _withdraw_tasks(host: RemoteHost, answer: ask.Submitted) -> None:
+    host.link.send(ask.CancelTasks(answer.ids[::-1]))
+    host.link.send(Drop(answer.ids, []))
+
+
 def _drop_handle(host: RemoteHost, answer: CopyAtHost | Handle | Room) -> None:
     host.link.send(Drop([], [answer.handle]))
 
@@ -324,6 +329,7 @@ _FROM_HOST = Router[RemoteHost]({ask.Printed: _on_printed, ask.Beat: _ignore})
 _UNWANTED_ANSWERS = Router[RemoteHost](
     {
         Refs: _drop_refs,
+        ask.Submitted: _withdraw_tasks,
         CopyAtHost: _drop_handle,
         Handle: _drop_handle,
         Room: _drop_handle,

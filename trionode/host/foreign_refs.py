@@ -44,13 +44,13 @@ class ForeignRefs:
             return ask.Refs([caller.account.add_ref(message.id)])
         record = self._registry.records.get(message.id)
         if record is None:
-            located = await self._ask_around(message.id)
+            located = await self.ask_around(message.id)
             record = self._registry.learn_located(located)
         with self._registry.refer([record]):
             await self._holds.confirm(record)
             return ask.Refs([caller.account.add_ref(record.descriptor.id)])
 
-    async def _ask_around(self, id: bytes) -> Located:
+    async def ask_around(self, id: bytes) -> Located:
         located = await _ask_all(self._owners(id), Describe(id))
         if located is None:
             located = await _ask_all(self._cluster.alive(), Describe(id))

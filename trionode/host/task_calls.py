@@ -1,7 +1,8 @@
 """Answers a session's calls that submit tasks, wait for them and cancel them."""
 
 import sys
-from collections.abc import Awaitable
+from collections.abc import Callable
+from functools import partial
 
 import trio
 from msgspec.structs import replace
@@ -9,11 +10,13 @@ from msgspec.structs import replace
 from .. import limits
 from ..errors import ProtocolError
 from ..mesh.router import Routes
+from ..net.link import Answer, M
 from ..objects.registry import Record
 from ..tasks.owner.owner import Owner
 from ..tasks.owner.task import Result, Task
 from ..wire import client_messages as ask
 from ..wire.client_messages import Refs
+from ..wire.messages import Message
 from ..wire.objects import pages
 from .account import Account, Caller
 from .resolver import Resolver
@@ -21,25 +24,51 @@ from .resolver import Resolver
 
 class TaskCalls:
     def __init__(self, resolver: Resolver, owner: Owner) -> None:
-        self.routes: Routes[Caller] = {ask.Submit: self._on_submit, ask.Wait: self._on_wait}
+        self.routes: Routes[Caller] = {
+            ask.Submit: partial(self._when_room, self._submit),
+            ask.SubmitMany: partial(self._when_room, self._submit_many),
+            ask.CancelTasks: self._on_cancel_tasks,
+            ask.Wait: self._on_wait,
+        }
         self._resolver = resolver
         self._owner = owner
 
-    def _on_submit(self, caller: Caller, message: ask.Submit) -> Refs | Awaitable[Refs]:
+    def _when_room(self, submit: Callable[[Account, M], Message], caller: Caller, message: M) -> Answer:
         if self._owner.graph.pending >= limits.QUEUED_TASKS:
-            return self._submit_later(caller.account, message)
-        return self._submit(caller.account, message)
+            return self._later(submit, caller.account, message)
+        return submit(caller.account, message)
 
-    async def _submit_later(self, account: Account, message: ask.Submit) -> Refs:
+    async def _later(self, submit: Callable[[Account, M], Message], account: Account, message: M) -> Message:
         while self._owner.graph.pending >= limits.QUEUED_TASKS:
             await self._owner.room.park()
-        return self._submit(account, message)
+        return submit(account, message)
 
     def _submit(self, account: Account, message: ask.Submit) -> Refs:
         if message.spec.start is not None:
             raise ProtocolError("an actor is started like a task")
         task = make_task(self._resolver, account, message)
         return Refs([account.take_over_ref(id) for id in self._owner.submit(task)])
+
+    def _submit_many(self, account: Account, message: ask.SubmitMany) -> ask.Submitted:
+        """Only the first task can be unschedulable, since all need the same. So an error leaves none behind."""
+        first = message.first
+        if first.spec.start is not None:
+            raise ProtocolError("an actor is started like a task")
+        room = limits.QUEUED_TASKS - self._owner.graph.pending
+        tasks = [make_task(self._resolver, account, first)]
+        submit = replace(first, spec=tasks[0].spec)
+        for further in message.further[: room - 1]:
+            submit = _with_call(submit, further)
+            tasks.append(make_task(self._resolver, account, submit))
+        return ask.Submitted([account.take_over_ref(id) for task in tasks for id in self._owner.submit(task)])
+
+    def _on_cancel_tasks(self, caller: Caller, message: ask.CancelTasks) -> None:
+        tasks = []
+        for id in message.ids:
+            result = self._owner.graph.results.get(id)
+            if result is not None and result.task is not None and id in caller.account.refs:
+                tasks.append(result.task)
+        self._owner.cancel(tasks)
 
     async def _on_wait(self, caller: Caller, message: ask.Wait) -> ask.Ended:
         """Wait until ``count`` of the tasks have ended, well or badly. Answers with the places of those that have."""
@@ -75,6 +104,13 @@ class TaskCalls:
                     self._resolver.unwatch(result, on_end)
                 if len(page) == limits.PAGE_ITEMS:
                     await trio.lowlevel.cancel_shielded_checkpoint()
+
+
+def _with_call(previous: ask.Submit, further: ask.FurtherTask) -> ask.Submit:
+    blob = previous.function if further.function == previous.spec.function else further.function_blob
+    code = None if previous.spec.code is None else len(further.arguments) - 1
+    spec = replace(previous.spec, function=further.function, call=further.call, code=code)
+    return replace(previous, spec=spec, function=blob, arguments=further.arguments)
 
 
 def make_task(resolver: Resolver, account: Account, message: ask.Submit) -> Task:

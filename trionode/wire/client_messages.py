@@ -345,6 +345,57 @@ class Submit(Message, tag="submit"):
     python: str
 
 
+class FurtherTask(Fields, frozen=True):
+    """What a task of a ``map`` does not share with the first. The fields are those of ``Spec`` and ``Submit``."""
+
+    function: bytes | Count
+    function_blob: Blob | None  # None also if the task before has the same.
+    call: Blob | Count
+    arguments: Annotated[list[Id], Meta(max_length=limits.TASK_REFS + 3)]
+
+
+class SubmitMany(Message, tag="submit_many"):
+    """→ Submitted, for as many of the first tasks as the host has room for"""
+
+    first: Submit
+    further: Annotated[list[FurtherTask], Meta(max_length=limits.PAGE_ITEMS)]
+
+
+class Submitted(Message, tag="submitted"):
+    """Like ``Refs``. A session whose caller has left cancels these tasks."""
+
+    ids: list[Id]
+
+
+class CancelTasks(Message, tag="cancel_tasks"):
+    """Cancel those of the session's own tasks that make these results."""
+
+    ids: list[Id]
+
+
+class Track(Message, tag="track"):
+    """Start to list the places of these ids as their tasks end. → Handle"""
+
+    ids: list[Id]
+
+
+class NextCompleted(Message, tag="next_completed"):
+    """Wait until that list has more than ``seen`` places. → Completed"""
+
+    handle: int
+    seen: Count
+
+
+class Completed(Message, tag="completed"):
+    """The next page of the list. The counts are of all the ids that stand for results of the host's tasks."""
+
+    places: list[Count]
+    results: Count
+    made: Count  # those whose tasks have ended
+    made_bytes: Count
+    has_failure: bool
+
+
 class Wait(Message, tag="wait"):
     """→ Ended"""
 
