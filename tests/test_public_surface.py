@@ -16,6 +16,7 @@ RECORDS = {
     "Entry": "key size dtype shape",
     "ObjectInfo": "id name size kind checksum owner holders version created metadata keepers",
     "PeerInfo": "name address alive workers",
+    "TaskInfo": "id name state node pid seconds error",
     "Progress": "peer done_bytes total_bytes",
     "Statistics": "bytes_sent bytes_received bytes_sent_from_memory bytes_sent_from_disk chunks_sent "
     "scheduler_steps objects memory_used disk_used workers bytes_saved",
@@ -52,6 +53,7 @@ METHODS = {
     "as_completed": "refs",
     "wait": "refs, count=1",
     "cancel": "ref",
+    "tasks": "",
     "start_actor": "cls, *args, kwargs=None, name=None, on=None, resources=None, restarts=0",
     "lookup_actor": "name",
     "stop_actor": "actor",

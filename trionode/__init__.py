@@ -25,7 +25,7 @@ from .errors import (
     UnschedulableError,
     WorkerCrashedError,
 )
-from .records import Entry, ObjectInfo, PeerInfo, Progress, Statistics
+from .records import Entry, ObjectInfo, PeerInfo, Progress, Statistics, TaskInfo
 
 if TYPE_CHECKING:
     from .api.actor import Actor
@@ -61,6 +61,7 @@ __all__ = [
     "StoreFullError",
     "TaskCancelledError",
     "TaskError",
+    "TaskInfo",
     "TaskTimeoutError",
     "TrionodeError",
     "UnschedulableError",

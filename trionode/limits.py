@@ -85,6 +85,7 @@ IDLE_MEMORY_S = 5.0  # freed memory stays warm this long, because fresh pages co
 
 QUEUED_TASKS = 1_000_000  # callers wait beyond
 TASK_REFS = 100_000  # their descriptors travel in one message
+LISTED_FAILURES = 100  # an owner remembers this many of its failed tasks
 TASK_RETURNS = 10_000  # likewise
 CODE_BYTES = (
     100 * MiB

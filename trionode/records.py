@@ -60,6 +60,26 @@ class PeerInfo:
 
 
 @dataclass(frozen=True, slots=True)
+class TaskInfo:
+    """A task, or a call of an actor, that has not ended or has lately failed."""
+
+    id: str
+    """The ``id`` of its ref, or of the first of them."""
+    name: str
+    """Its ``name``, or else that of its function."""
+    state: str
+    """``waiting`` for other tasks, ``queued`` for a worker or for its arguments' bytes, ``running`` or ``failed``."""
+    node: str | None
+    """Where it runs, is queued or ran last. None if it has not been sent to a node."""
+    pid: int | None
+    """Of its worker, while it runs."""
+    seconds: float
+    """How long it has run. 0 if it has not begun, or if its worker died."""
+    error: str | None
+    """The class and the first line of a failed one's error."""
+
+
+@dataclass(frozen=True, slots=True)
 class Progress:
     """How far one call has come with one peer."""
 

@@ -28,6 +28,7 @@ from .host.opening import Opener
 from .host.resolver import Resolver
 from .host.status import Inspector
 from .host.task_calls import TaskCalls
+from .host.task_listing import TaskListing
 from .host.trackers import TrackerCalls
 from .host.upkeep_calls import UpkeepCalls
 from .mesh.cluster import Cluster
@@ -136,6 +137,7 @@ class Parts:
             self.owner.lineage_keeper.routes,
             self.foreign_refs.peer_routes,
             self.inspector.peer_routes,
+            self.task_listing.peer_routes,
         ):
             self.peer_router.add(routes)
 
@@ -252,6 +254,7 @@ class Parts:
         new_objects = NewObjects(cluster, registry)
         self.accounts = Accounts(self.store, resolver, self.owner)
         self.foreign_refs = ForeignRefs(cluster, registry, resolver, self.holds, self.owner)
+        self.task_listing = TaskListing(cluster, self.owner, self.executor)
         self.memory_use = MemoryUse(registry, table, self.accounts, self.executor.pool)
         self.inspector = Inspector(
             cluster,
@@ -287,6 +290,7 @@ class Parts:
             ActorControl(cluster, self.background, resolver, self.owner, self.executor.actors).routes,
             self.foreign_refs.routes,
             self.inspector.routes,
+            self.task_listing.routes,
         )
         own_account = self.accounts.open("this node", print_output)
         self.local_host = LocalHost(cluster.name, own_account, session_router, new_objects, opener)
@@ -354,6 +358,7 @@ class Parts:
             self.sender.tick()
             self.patch_maker.tick()
             self.owner.tick()
+            self.task_listing.tick()
             self.clients.tick()
             self.accounts.reclaim()
 

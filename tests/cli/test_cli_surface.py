@@ -31,6 +31,7 @@ PARAMETERS = {
     "contents": f"NAME {CLIENT}",
     "push": f"NAMES... --to=... --all --inbox= {CLIENT}",
     "ls": f"[PREFIX] {CLIENT}",
+    "tasks": f"--stack= {CLIENT}",
     "stat": f"NAME {CLIENT}",
     "history": f"NAME {CLIENT}",
     "rollback": f"NAME --version= {CLIENT}",
@@ -73,7 +74,7 @@ def test_the_commands_and_their_parameters():
     assert found == {name: sorted(parameters.split()) for name, parameters in PARAMETERS.items()}
     assert (
         " ".join(command.name for command in COMMANDS)
-        == "put get push ls stat contents history rollback rm watch inbox peers stats top stop forget"
+        == "put get push ls stat contents history rollback rm watch inbox peers tasks stats top stop forget"
     )
 
 

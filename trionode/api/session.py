@@ -12,7 +12,7 @@ import trio
 from .. import limits
 from ..errors import ConfigError
 from ..host.interface import Host
-from ..records import Entry, ObjectInfo, PeerInfo, Statistics
+from ..records import Entry, ObjectInfo, PeerInfo, Statistics, TaskInfo
 from ..store.copy import RunThread
 from ..store.memory.segment import isolate_part
 from ..values import Links
@@ -32,6 +32,7 @@ from .progress import ProgressCallback, Reporting
 from .put import Copies, PutOptions
 from .ref import Ref, check_live
 from .submit import TaskSubmitter
+from .task_list import list_tasks
 from .task_options import TaskOptions
 
 T = TypeVar("T")
@@ -916,6 +917,16 @@ class Session:
         """
         check_live(ref)
         await self._ask(ask.CancelTask(ref._key), Ok)
+
+    async def tasks(self) -> list[TaskInfo]:
+        """List the cluster's unfinished tasks and recent failures, whoever submitted them.
+
+        What only a silent node knows is left out.
+
+        Returns:
+            The running ones, the longest first. Then those that are queued, those that wait, and those that failed.
+        """
+        return await list_tasks(self._context)
 
     # Actors.
 

@@ -19,7 +19,7 @@ from ..api.progress import ProgressCallback
 from ..api.put import Copies
 from ..api.ref import Ref
 from ..api.session import T
-from ..records import Entry, ObjectInfo, PeerInfo, Statistics
+from ..records import Entry, ObjectInfo, PeerInfo, Statistics, TaskInfo
 from ..settings import Addresses
 from ..tasks.code.entries import Code
 from ..values import Links
@@ -893,6 +893,16 @@ class Session(SessionBase):
             ObjectNotFoundError: The ref was released.
         """
         await self._run(lambda session: session.cancel(ref))
+
+    async def tasks(self) -> list[TaskInfo]:
+        """List the cluster's unfinished tasks and recent failures, whoever submitted them.
+
+        What only a silent node knows is left out.
+
+        Returns:
+            The running ones, the longest first. Then those that are queued, those that wait, and those that failed.
+        """
+        return await self._run(lambda session: session.tasks())
 
     async def start_actor(
         self,

@@ -19,7 +19,7 @@ from ..api.progress import ProgressCallback
 from ..api.put import Copies
 from ..api.ref import Ref
 from ..api.session import T
-from ..records import Entry, ObjectInfo, PeerInfo, Statistics
+from ..records import Entry, ObjectInfo, PeerInfo, Statistics, TaskInfo
 from ..settings import Addresses
 from ..tasks.code.entries import Code
 from ..values import Links
@@ -1020,6 +1020,22 @@ class Session(SessionBase):
             TimeoutError: ``timeout`` ran out.
         """
         self._run(lambda session: session.cancel(ref), timeout)
+
+    def tasks(self, *, timeout: float | None = None) -> list[TaskInfo]:
+        """List the cluster's unfinished tasks and recent failures, whoever submitted them.
+
+        What only a silent node knows is left out.
+
+        Args:
+            timeout: How many seconds this may take. None is no limit.
+
+        Returns:
+            The running ones, the longest first. Then those that are queued, those that wait, and those that failed.
+
+        Raises:
+            TimeoutError: ``timeout`` ran out.
+        """
+        return self._run(lambda session: session.tasks(), timeout)
 
     def start_actor(
         self,

@@ -18,6 +18,7 @@ from .commands.rollback import rollback
 from .commands.stat import stat
 from .commands.stats import stats
 from .commands.stop import stop
+from .commands.tasks import tasks
 from .commands.top import top
 from .commands.watch import watch
 
@@ -35,6 +36,7 @@ COMMANDS: list[Command] = [
     watch,
     inbox,
     peers,
+    tasks,
     stats,
     top,
     stop,

@@ -54,6 +54,7 @@ _READS = (
     ask.CheckFree,
     ask.History,
     ask.List,
+    ask.ListTasks,
     ask.Lookup,
     ask.LookupActor,
     ask.OpenInbox,

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from .. import limits
-from ..records import Kind, ObjectInfo, PeerInfo, Statistics
+from ..records import Kind, ObjectInfo, PeerInfo, Statistics, TaskInfo
 from .messages import Message
 from .objects import Count, Descriptor, Fields, Id, KeepCount, Metadata, Name, Number, Recipe, Size
 from .status import CopyStatus, NodeStatus, Receipt, Receipts
@@ -506,3 +506,28 @@ class AskCopy(Message, tag="ask_copy"):
 
 class CopyReport(Message, tag="copy_report"):
     copy: CopyStatus | None
+
+
+class ListTasks(Message, tag="list_tasks"):
+    """The host passes this on to ``node``, as ``AskTasks``. → TaskPage"""
+
+    node: str
+    snapshot: Count
+    start: Count
+
+
+class TaskPage(Message, tag="task_page"):
+    tasks: list[TaskInfo]
+    snapshot: Count
+    next: Count | None
+
+
+class ReadStack(Message, tag="read_stack"):
+    """The host passes this on to ``node``, as ``AskStack``. → Stack"""
+
+    node: str
+    task: str
+
+
+class Stack(Message, tag="stack"):
+    text: str

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
+from ..records import TaskInfo
 from .messages import ErrorReport, Message
 from .objects import Count, Descriptor, Fields, Id, Located, Name, NameState, NodeName, Size, Stamp
 from .status import NodeStatus, Receipt
@@ -606,3 +607,26 @@ class AskStatus(Message, tag="ask_status"):
 
 class Status(Message, tag="status"):
     node: NodeStatus
+
+
+class AskTasks(Message, tag="ask_tasks"):
+    """``snapshot`` is 0 for the first page, which also has the running jobs and the latest failures. → TaskRows"""
+
+    snapshot: Count
+    start: Count
+
+
+class TaskRows(Message, tag="task_rows"):
+    tasks: list[TaskInfo]
+    snapshot: Count
+    next: Count | None  # The ``start`` of the next page, if there is one.
+
+
+class AskStack(Message, tag="ask_stack"):
+    """→ StackText"""
+
+    task: str  # Its public id.
+
+
+class StackText(Message, tag="stack_text"):
+    text: str

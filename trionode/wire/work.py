@@ -93,3 +93,8 @@ class Spec(Fields, frozen=True, omit_defaults=True):
     @property
     def is_for_actor(self) -> bool:
         return self.method is not None or self.start is not None
+
+    @property
+    def name(self) -> str:
+        """The label without the quotes that it has for use in a sentence."""
+        return self.label[1:].replace(self.label[:1], "", 1)

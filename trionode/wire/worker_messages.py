@@ -18,12 +18,18 @@ RECALL_BYTES = 8
 # Nor is the end of a time limit: the kernel kills the worker with this real-time signal, which nothing else uses.
 TIME_LIMIT_SIGNAL = 59
 
+# This one makes a worker write out its Python stacks.
+STACK_SIGNAL = 60
+
 # A template and its workers write process ids and exit statuses in this form. See ``executor/process.py``.
 NUMBER = struct.Struct("i")
 
 
 class Ready(Message, tag="ready"):
     """The worker has started, and can be sent jobs."""
+
+    pid: int = 0
+    stack_fd: int = -1  # Its descriptor of the pipe to which it writes its stacks.
 
 
 class Arguments(Message, tag="arguments"):

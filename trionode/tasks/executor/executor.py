@@ -29,6 +29,7 @@ from .reports import Reports
 from .results import ResultWriter
 from .sessions import SessionTable
 from .staging import ArgumentStaging
+from .worker_link import Worker
 
 
 class Executor:
@@ -84,6 +85,11 @@ class Executor:
             SessionEnded: self._on_session_ended,
             **self.actors.routes,
         }
+
+    def all_workers(self) -> list[Worker]:
+        """Those of the pool, and then those of actors."""
+        of_actors = [actor.worker for actor in self.actors.actors.values() if actor.worker is not None]
+        return self.pool.workers + of_actors
 
     def count_foreign_jobs(self, peer: Peer) -> int:
         """How many jobs of other owners than ``peer`` have not ended."""

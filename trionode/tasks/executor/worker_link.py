@@ -104,6 +104,10 @@ class Worker:
         self.was_ready = False  # It started properly, whatever became of it since.
         self.killed = False  # On purpose: it was not needed, or its job was unwanted or out of time.
         self.startup_output = ""  # What it printed before it was ready, which says why a start failed.
+        # These two are known once it is ready.
+        self.pid = 0
+        self.stack_fd = -1
+        self.reading_stack = trio.Lock()
         self._process = process
         self._node_name = node_name
         self._results = results
@@ -271,6 +275,8 @@ class Worker:
             return
         self.ready = True
         self.was_ready = True
+        self.pid = message.pid
+        self.stack_fd = message.stack_fd
         if not self.jobs:  # It was started only to see that a worker can.
             self.kill()
             return

@@ -70,6 +70,9 @@ class Graph:
         """Those that have not ended, oldest first."""
         return list(self._unended.get(submitter, ()))
 
+    def unended(self) -> list[Task]:
+        return list(chain.from_iterable(self._unended.values()))
+
     def has_tasks_of(self, submitter: int) -> bool:
         return submitter in self._unended
 

@@ -21,6 +21,7 @@ from ...wire.peer_messages import ActorLoad, Finished, JobRequest, Outcome, Outp
 from ...wire.work import LogEntry
 from ..actors.dispatch import ActorDispatch
 from ..actors.shortage import ShortageWarnings
+from .failure_log import FailureLog
 from .graph import Graph
 from .lineage_keeper import LineageKeeper
 from .node_tracker import NodeTracker
@@ -54,6 +55,7 @@ class Owner:
         self.graph = Graph(registry, self._on_ready, self._on_end)
         self.lineage_keeper = LineageKeeper(cluster, registry, self.graph)
         self.sessions = SessionTracker(cluster, self.graph)
+        self.failures = FailureLog()
         self.room = trio.lowlevel.ParkingLot()  # Submitters wait here while too many tasks have not ended.
         self._cluster = cluster
         self._registry = registry
@@ -260,6 +262,7 @@ class Owner:
     def _on_end(self, task: Task) -> None:
         if task.state is TaskState.RUNNING:
             self._close_job(task)
+        self.failures.on_ended(task)
         if task.spec.is_for_actor:
             self._actors.on_ended(task)
         if self.room:
@@ -279,6 +282,7 @@ class Owner:
         for outcome in message.outcomes:
             task = None if node is None else node.task_of(outcome.key)
             if task is not None:
+                task.ran_s = outcome.seconds
                 self._outcomes.apply(peer, task, outcome)
             else:
                 self._outbox.forget(peer.name, outcome.key)

@@ -73,6 +73,7 @@ class Task(Struct, gc=False, eq=False):
     rebuilding: bool = False  # It has ended once, and was opened again for a lost result.
     attempt: int = 0  # How many jobs it has had.
     failed_fetches: int = 0  # How many of those could not fetch an argument.
+    ran_s: float = 0.0  # How long its latest job ran.
     # The rest is for placement.
     refused_by: tuple[str, ...] = ()  # The nodes that could not set it up, or had no room for its arguments.
     serial: int = 0  # The order in which tasks first became ready.

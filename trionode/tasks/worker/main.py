@@ -35,6 +35,7 @@ from ...wire.worker_messages import (
 from .garbage import Garbage
 from .logs import LogForwarder
 from .runner import Runner
+from .stack_dump import offer_stacks
 from .task_clock import TaskClock
 
 _RESERVE_CALL = 1  # A worker has at most one question open, so they can all have this number.
@@ -127,7 +128,7 @@ class _JobLoop:
 
     def run(self) -> None:
         with self._link.lock:
-            self._link.send(Ready())
+            self._link.send(Ready(self._pid, offer_stacks()))
         while True:
             # No variable here, so that an idle worker keeps neither the last job's arguments nor its results.
             self._run_job(self._receive_job())
