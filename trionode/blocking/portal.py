@@ -9,6 +9,7 @@ import errno
 import logging
 import math
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -96,6 +97,10 @@ class Portal:
         )
 
     def start(self) -> None:
+        if sys.is_finalizing():  # A thread would never run, and its starter would wait for it.
+            raise ClosedError(
+                "Python is shutting down, so no session can open: do this before the program ends"
+            )
         try:
             self._thread.start()
         except RuntimeError as error:

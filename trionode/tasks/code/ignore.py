@@ -1,27 +1,19 @@
 """Decides which files stay at home: those that git would ignore, and what is never source."""
 
 import os
-import re
 from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from pathspec import GitIgnoreSpec
+from ...values.paths.git_patterns import GitPatterns
 
 _NEVER = frozenset({".git", "__pycache__"})
-
-# To pathspec, a pattern that matches a folder also matches all that is in it, so "!build/" would bring back
-# a "build/x.o" that "*.o" ignores. To git, it matches the folder alone. So each path and each pattern gets
-# one of these endings, which no real name has.
-_FOLDER = "/\0folder"
-_FILE = "/\0file"
-_EITHER = "/\0*"
 
 
 class _IgnoreFile(NamedTuple):
     folder: str  # With a separator at its end.
-    patterns: GitIgnoreSpec
+    patterns: GitPatterns
 
 
 class IgnoreRules:
@@ -42,8 +34,7 @@ class IgnoreRules:
         if os.path.basename(path) in _NEVER or (is_folder and is_virtual_environment(path)):
             return True
         for file in self._files:
-            relative = path.removeprefix(file.folder) + (_FOLDER if is_folder else _FILE)
-            verdict = file.patterns.check_file(relative).include
+            verdict = file.patterns.verdict(path.removeprefix(file.folder), is_folder=is_folder)
             if verdict is not None:
                 return verdict
         return False
@@ -84,21 +75,10 @@ def _has(folder: str, name: str) -> bool:
     return os.path.lexists(os.path.join(folder, name))
 
 
-def _read_patterns(path: str) -> GitIgnoreSpec:
-    patterns = GitIgnoreSpec([])
+def _read_patterns(path: str) -> GitPatterns:
+    patterns = GitPatterns()
     for line in Path(path).read_text("utf-8-sig", "surrogateescape").split("\n"):
-        line = re.sub(r"(?<!\\) +$", "", line)  # A space at the end counts only after a backslash.
-        if line.strip("!/") and not line.startswith("#"):
-            with suppress(ValueError, re.error):  # Git, too, passes over a line that means nothing.
-                patterns += GitIgnoreSpec.from_lines([_with_ending(line)])
+        if not line.startswith("#"):
+            with suppress(ValueError):  # Git, too, passes over a line that means nothing.
+                patterns.add(line)
     return patterns
-
-
-def _with_ending(line: str) -> str:
-    negation = "!" if line.startswith("!") else ""
-    pattern = line.removeprefix("!").removesuffix("/")
-    if "/" not in pattern:  # It matches at any depth, which the ending's slash would undo.
-        pattern = "**/" + pattern
-    if pattern.endswith("/**"):  # It matches what is in the folder, and not the folder.
-        pattern += "/*"
-    return negation + pattern + (_FOLDER if line.endswith("/") else _EITHER)

@@ -1,86 +1,48 @@
-"""``exclude=``: globs, which mean what they would in a ``.gitignore`` at the top of the folder.
+"""``exclude=``: globs, which mean what they would in a ``.gitignore`` at the top of the folder."""
 
-As in git, each entry is judged by its own path alone, and the last glob that matches it decides. What lies in a
-folder that is left out is never asked about. pathspec also matches an entry by its parents, so that ``!runs/``
-would bring back a file in ``runs`` that another glob had left out.
-"""
-
-import fnmatch
 import os
-import re
 from collections.abc import Iterable
-from glob import escape, has_magic
+from glob import has_magic
 
 from ...errors import ConfigError
-
-_ESCAPE_OR_SET = re.compile(r"\\(.)|\[[!^]?\]?[^]]*\]", re.DOTALL)
-_UNESCAPED_END_SPACES = re.compile(r"(?<!\\) +$")
+from .git_patterns import GitPatterns
 
 
 class Exclusions:
     def __init__(self, globs: Iterable[str], root: str) -> None:
         if isinstance(globs, str):
             raise TypeError(f"exclude takes a list of globs: write exclude=[{globs!r}]")
-        self._globs: list[_Glob] = []
+        self._patterns = GitPatterns()
         for glob in globs:
             if not isinstance(glob, str):
                 raise TypeError(f"a glob in exclude must be a str, not {type(glob).__name__}")
             _check_starts_inside(glob, root)
-            self._globs.append(_Glob(glob))
+            self._add(glob)
+
+    def _add(self, glob: str) -> None:
+        try:
+            self._patterns.add(_as_pattern(glob))
+        except ValueError:
+            raise ConfigError(
+                f"{glob!r} in exclude (--exclude) can match nothing in the folder: write a glob, such as '*.log', "
+                "or a path from the folder's top, such as 'runs/old'"
+            ) from None
 
     def match(self, path: bytes, is_directory: bool) -> bool:
         """``path`` is relative to the folder, with slashes."""
-        if not self._globs:
-            return False
-        names = os.fsdecode(path).split("/")
-        for glob in reversed(self._globs):
-            if glob.matches(names, is_directory):
-                return not glob.brings_back
-        return False
+        return bool(self._patterns.verdict(os.fsdecode(path), is_folder=is_directory))
 
 
-class _Glob:
-    def __init__(self, text: str) -> None:
-        self.brings_back = text.startswith("!")
-        path = _UNESCAPED_END_SPACES.sub("", text.removeprefix("!"))
-        self._only_directories = path.endswith("/")
-        self._from_top = "/" in path.rstrip("/")
-        parts = [part for part in path.split("/") if part not in ("", ".")]
-        if not parts or ".." in parts:
-            raise ConfigError(
-                f"{text!r} in exclude (--exclude) can match nothing in the folder: write a glob, such as '*.log', "
-                "or a path from the folder's top, such as 'runs/old'"
-            )
-        if parts[-1] == "**":  # At the end it stands for at least one name.
-            parts.append("*")
-        # Each step matches one name, or is None for any number of names.
-        self._steps = [None if part == "**" else _compile(part) for part in parts]
-
-    def matches(self, names: list[str], is_directory: bool) -> bool:
-        last = self._steps[-1]
-        assert last is not None
-        if (self._only_directories and not is_directory) or not last.match(names[-1]):
-            return False
-        if not self._from_top:
-            return True
-        counts = {0}  # How many of the names the steps so far may have matched.
-        for step in self._steps:
-            if step is None:
-                counts = set(range(min(counts), len(names)))
-            else:
-                counts = {count + 1 for count in counts if count < len(names) and step.match(names[count])}
-            if not counts:
-                return False
-        return len(names) in counts
-
-
-def _compile(part: str) -> re.Pattern[str]:
-    """fnmatch lacks git's backslash, and its ``[^...]``."""
-
-    def respell(found: re.Match[str]) -> str:
-        return escape(found[1]) if found[1] else re.sub(r"^\[\^", "[!", found[0])
-
-    return re.compile(fnmatch.translate(_ESCAPE_OR_SET.sub(respell, part)))
+def _as_pattern(glob: str) -> str:
+    """Git would match nothing with ``./logs``, which is how a shell spells ``/logs``."""
+    negation = "!" if glob.startswith("!") else ""
+    path = glob.removeprefix("!")
+    parts = [part for part in path.split("/") if part not in ("", ".")]
+    if ".." in parts:
+        raise ValueError("it leads out of the folder")
+    top = "/" if "/" in path.rstrip("/") else ""
+    ending = "/" if path.endswith("/") else ""
+    return negation + top + "/".join(parts) + ending
 
 
 def _check_starts_inside(glob: str, root: str) -> None:
