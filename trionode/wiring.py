@@ -20,6 +20,7 @@ from .host.foreign_refs import ForeignRefs
 from .host.interface import print_output
 from .host.listing import ListingCalls
 from .host.local import LocalHost
+from .host.lost_names import LostNameFinder
 from .host.memory_use import MemoryUse
 from .host.name_calls import NameCalls
 from .host.new_objects import NewObjects
@@ -30,6 +31,7 @@ from .host.status import Inspector
 from .host.task_calls import TaskCalls
 from .host.task_listing import TaskListing
 from .host.trackers import TrackerCalls
+from .host.transfer_status import TransferReporter
 from .host.upkeep_calls import UpkeepCalls
 from .mesh.cluster import Cluster
 from .mesh.forgetting import Forgetting
@@ -255,20 +257,22 @@ class Parts:
         self.accounts = Accounts(self.store, resolver, self.owner)
         self.foreign_refs = ForeignRefs(cluster, registry, resolver, self.holds, self.owner)
         self.task_listing = TaskListing(cluster, self.owner, self.executor)
-        self.memory_use = MemoryUse(registry, table, self.accounts, self.executor.pool)
+        self.memory_use = MemoryUse(registry, table, self.accounts, self.executor)
+        self.listing = ListingCalls(cluster, registry, resolver, self.holds, table)
+        self.lost_names = LostNameFinder(cluster, registry, self.holds, table, self.listing)
         self.inspector = Inspector(
             cluster,
             self.store,
             self.traffic,
             self.sender,
-            self.fetcher,
+            TransferReporter(cluster, self.fetcher, self.pusher.log, self.memory_use),
             self.name_service,
-            self.owner.graph,
+            self.owner,
             self.executor,
             self.accounts,
             self.memory_use,
+            self.lost_names,
         )
-        listing = ListingCalls(cluster, registry, resolver, self.holds, table)
         session_router = Router[Caller](
             self.accounts.routes,
             new_objects.routes,
@@ -281,9 +285,9 @@ class Parts:
                 self.pusher,
                 self.name_service,
                 self.publisher,
-                listing,
+                self.listing,
             ).routes,
-            listing.routes,
+            self.listing.routes,
             UpkeepCalls(resolver, self.dropper, self.stopper, self.forgetting).routes,
             TaskCalls(resolver, self.owner).routes,
             TrackerCalls(self.background, resolver, self.foreign_refs).routes,

@@ -10,8 +10,8 @@ from tests.cli.support import SMALL_MACHINE, cli, cli_json, started
 from tests.support import SECRET
 from trionode.cli.app import trionode
 from trionode.cli.session_commands import COMMANDS
-from trionode.cli.status_json import _transfer_json
-from trionode.wire.status import TransferStatus
+from trionode.cli.status_json import _push_json, _transfer_json
+from trionode.wire.status import PushStatus, TransferStatus
 
 ROOT = Path(__file__).parents[2]
 
@@ -51,7 +51,7 @@ COPY = "id size kind kept in_memory on_disk names refs holds views spare"
 COUNTERS = """bytes_sent bytes_received bytes_sent_from_memory bytes_sent_from_disk chunks_sent scheduler_steps
     objects memory_used disk_used workers bytes_saved"""
 NODE = """name address draining statistics memory_budget disk_budget spills evictions names clients fetching
-    peers transfers largest tasks"""
+    peers transfers largest tasks pushes memory lost_names"""
 
 
 def spelt(param):
@@ -119,11 +119,18 @@ def test_the_json_of_the_commands_that_end(alpha):
     node = results["stats"]["nodes"][0]
     assert_keys(node, NODE)
     assert_keys(node["statistics"], COUNTERS)
-    assert_keys(node["peers"][0], "name address state sent_from_memory sent_from_disk received queued")
+    assert_keys(node["peers"][0], "name address state sent_from_memory sent_from_disk received queued lost")
     assert_keys(node["largest"][0], COPY)
-    assert_keys(node["tasks"], "workers running waiting pending done failed")
+    assert_keys(node["tasks"], "workers running waiting pending done failed queued cancelled")
+    assert_keys(node["memory"], "kept cached spare pinned other pins")
+    assert_keys(node["lost_names"], "count first")
     assert_keys(
-        _transfer_json(TransferStatus("id", None, None, 0, 1)), "id name source done size sources patched"
+        _push_json(PushStatus("id", None, "b", 1, 0, 1, False, None)),
+        "id name target objects done size stalled error",
+    )
+    assert_keys(
+        _transfer_json(TransferStatus("id", None, None, 0, 1)),
+        "id name source done size sources patched stalled",
     )
 
 

@@ -16,7 +16,7 @@ from tests.support import SECRET, KiB, MiB
 from tests.support.clusters import proxied_pair
 from tests.support.versions import SIZE, cost_of_get, first_version, next_version, publish, received
 from tests.support.waiting import PATIENCE_S, eventually
-from trionode.cli import status_text
+from trionode.cli.memory_text import memory_lines
 from trionode.cli.output import render
 from trionode.cli.savings import sent_json, size_and_sent
 from trionode.testing import open_cluster
@@ -143,7 +143,7 @@ async def test_an_object_being_patched_is_one_transfer_and_its_pieces_are_not_li
 async def test_bases_and_patches_say_what_they_are_and_make_no_holder():
     async def explained():
         status = await follower._inspector.status(10)
-        return "\n".join(map(render, status_text.largest_table([status], 10)))
+        return "\n".join(map(render, memory_lines([status], 10)))
 
     async with open_cluster(2) as (trainer, follower):
         old = first_version()

@@ -117,8 +117,10 @@ def test_a_get_has_one_bar_for_the_fetch_whichever_holder_is_asked(monkeypatch):
 async def test_a_push_to_all_names_the_nodes_that_it_leaves_out():
     async with proxied_pair(peer_timeout=60) as (near, _, proxy):
         await near.put(b"x", name="x")
-        near._parts.cluster.peers["far"].silence_s = 6
         proxy.freeze()
+        far = near._parts.cluster.peers["far"]
+        far.link.take_heard()  # Otherwise the next tick would end the silence.
+        far.silence_s = 6
         command = [*TRIONODE, "push", "x", "--all", "--node", str(near._local_address)]
         done = await trio.run_process(command, capture_stdout=True, capture_stderr=True)
     assert b"left out far, which near does not hear from" in done.stderr

@@ -87,7 +87,7 @@ async def test_a_call_that_waits_for_its_restart_ends(tmp_path):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(get)
             nursery.start_soon(push)
-            await eventually(lambda: stays._parts.fetcher._stranded and stays._parts.pusher._queued)
+            await eventually(lambda: stays._parts.fetcher.stranded and stays._parts.pusher._queued)
             await forget(stays, "dead")
 
 

@@ -12,7 +12,7 @@ from .network import FIRST_KERNEL_PORT
 # With no refs, names or calls, each of these is empty or zero.
 _TABLES = """
     store.copies store.memory_used store.disk_writer.space.used_bytes registry.records registry.releases
-    fetcher.arrivals fetcher.pulls fetcher._unsearched fetcher._stranded
+    fetcher.arrivals fetcher.pulls fetcher._unsearched fetcher.stranded registry.purposes pusher.log.under_way
     fetcher.receiver.downloads sender._swarms._by_object sender._swarms._members
     fetcher.receiver.patching store.spares bases._lines bases._names bases._histories
     patch_maker._work._running

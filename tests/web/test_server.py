@@ -6,7 +6,8 @@ import sys
 from contextlib import AsyncExitStack, asynccontextmanager
 from http.client import HTTPConnection
 from pathlib import Path
-from urllib.parse import urlsplit
+from types import SimpleNamespace
+from urllib.parse import urlencode, urlsplit
 
 import pytest
 import trio
@@ -15,14 +16,15 @@ from trio_websocket import ConnectionRejected, open_websocket_url
 
 from tests.support import MiB
 from tests.support.waiting import eventually
-from trionode import ConfigError
+from trionode import ConfigError, limits
+from trionode.concurrency import for_each_limited
 from trionode.testing import open_cluster
 from trionode.web import open_status_server
 
 pytest.importorskip("hypercorn")
 parser = pytest.importorskip("prometheus_client.parser")
 
-from trionode.web import feed, server  # noqa: E402
+from trionode.web import feed, name_search, server  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -51,12 +53,6 @@ async def fetch(url, target, method="GET"):
 
 def view(url):
     return open_websocket_url(f"ws://{url.netloc}/live?{url.query}")
-
-
-async def picture_with(viewer, condition):
-    while not condition(picture := json.loads(await viewer.get_message())):
-        pass
-    return picture
 
 
 async def test_health_fails_once_the_node_drains():
@@ -118,6 +114,10 @@ async def test_the_promised_routes_and_metrics():
         ("trionode_tasks_waiting", "gauge"),
         ("trionode_tasks_pending", "gauge"),
         ("trionode_tasks_ended_total", "counter", "outcome"),
+        ("trionode_peers_lost", "gauge"),
+        ("trionode_transfers_stalled", "gauge", "direction"),
+        ("trionode_tasks_queued", "gauge"),
+        ("trionode_tasks_cancelled_total", "counter"),
     }
     assert set(re.findall(r'(state|source|tier|outcome)="(\w+)"', text)) == {
         *[("state", value) for value in ("alive", "suspect", "down", "exited")],
@@ -130,6 +130,7 @@ async def test_the_page_and_its_feed_need_the_token():
     async with served() as (_, url):
         for query in "", "token=", "token=wrong", "token=%C3%A9%FF", url.query[:-1], url.query + "x":
             assert (await fetch(url, f"/?{query}"))[0] == 403
+            assert (await fetch(url, f"/names?{query}"))[0] == 403
             with pytest.raises(ConnectionRejected) as refusal:
                 async with view(url._replace(query=query)):
                     pass
@@ -200,17 +201,50 @@ async def test_viewers_share_one_poller_which_stops_with_the_last(monkeypatch):
         nursery.cancel_scope.cancel()
 
 
-async def test_the_feed_lists_a_bounded_number_of_names(monkeypatch):
-    monkeypatch.setattr(feed, "NAMES", 3)
+async def search(url, text="", **more):
+    status, body, _ = await fetch(url, f"/names?{url.query}&{urlencode({'filter': text, **more})}")
+    assert status == 200
+    found = json.loads(body)
+    return found["count"], [row["name"] for row in found["names"]]
+
+
+async def test_a_search_finds_any_name_and_sends_only_a_few(monkeypatch):
+    monkeypatch.setattr(name_search, "SHOWN", 2)
+    monkeypatch.setattr(limits, "PAGE_ITEMS", 3)
     async with served(2) as (_, b, url):
-        for name in "edcba":
+        for name in "a/z", "b/z", "c/z", "d/Straße & co", "e\x1b", "z":
             await b.put(b"x", name=name)
-        async with view(url) as viewer:
-            picture = await picture_with(viewer, lambda picture: picture["largest"])
-    assert [(row["name"], row["holders"]) for row in picture["names"]] == [
-        (name, ["node1"]) for name in "abc"
-    ]
-    assert picture["name_count"] == 5
+        assert await search(url) == await search(url, " ") == (6, ["a/z", "b/z"])
+        assert await search(url, "z") == (4, ["z", "a/z"])
+        assert await search(url, "& STRAßE") == (1, ["d/Straße & co"])
+        assert await search(url, "\x1b") == await search(url, r"\x1b") == (1, ["e\x1b"])
+        assert await search(url, "(.*") == await search(url, b"\xff") == await search(url, lost=1) == (0, [])
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+async def test_a_search_among_100_000_names():
+    async with served(2) as (_, b, url):
+        names = [f"checkpoints/run-{number:06}/model" for number in range(100_000)]
+        await for_each_limited(names, lambda name: b.put(b"x", name=name), 500)
+        assert await search(url, "run-099999") == (1, names[-1:])
+        assert await search(url, "model") == (100_000, names[:100])
+        assert await search(url, lost=1) == (0, [])
+
+
+async def test_a_survey_that_had_to_wait_is_not_followed_by_a_long_rest(monkeypatch, autojump_clock):
+    class SlowInspector:
+        async def cluster(self, largest):
+            surveys.append(trio.current_time())
+            await trio.sleep(5)
+            return [status]
+
+    surveys = []
+    status = SimpleNamespace(statistics=SimpleNamespace(objects=10), names=10)
+    monkeypatch.setattr(feed, "_store", id)
+    with trio.move_on_after(12):
+        await feed.Feed(SimpleNamespace(_inspector=SlowInspector()))._survey()
+    assert len(surveys) == 3
 
 
 async def test_bad_requests_and_idle_connections_harm_nobody(monkeypatch):

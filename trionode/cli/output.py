@@ -3,10 +3,11 @@
 import contextlib
 import json
 import os
+import re
 import select
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import click
@@ -64,21 +65,42 @@ def can_draw_blocks() -> bool:
     return "utf" in sys.stdout.encoding.lower()
 
 
-def render(line: Line, room: int | None = None) -> str:
-    """The line made safe, coloured if that is wanted, and cut to ``room`` columns."""
+def render(line: Line) -> str:
+    """The line made safe, and coloured if that is wanted."""
     pieces = [line] if isinstance(line, str) else line
     parts = []
     for piece in pieces:
         text = safe(piece)
-        if room is not None:
-            text = text[:room]
-            while text_width(text) > room:
-                text = text[:-1]
-            room -= text_width(text)
         if isinstance(piece, Styled) and can_draw() and not os.environ.get("NO_COLOR"):
             text = click.style(text, **piece.style)
         parts.append(text)
     return "".join(parts)
+
+
+def fold(line: Line, columns: int) -> list[Line]:
+    """The line as rows of a screen, broken between words if it can be. Cutting it would make names look alike."""
+    rows: list[list[str]] = [[]]
+    room = columns
+    for piece in [line] if isinstance(line, str) else line:
+        text = safe(piece)
+        for part in [text] if text_width(text) <= room else _unbreakable_parts(text, columns):
+            if text_width(part) > room and rows[-1]:
+                rows.append([])
+                room = columns
+                if part == " ":
+                    continue
+            rows[-1].append(Styled(part, **piece.style) if isinstance(piece, Styled) else part)
+            room -= text_width(part)
+    return list(rows)
+
+
+def _unbreakable_parts(text: str, columns: int) -> Iterator[str]:
+    """Its spaces and its words, or the characters of a word that no row could hold."""
+    for word in re.findall(r"[^ ]+| ", text):
+        if text_width(word) <= columns:
+            yield word
+        else:
+            yield from word
 
 
 async def say(*lines: Line) -> None:

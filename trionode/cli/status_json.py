@@ -3,7 +3,16 @@
 from dataclasses import asdict
 from typing import Any
 
-from ..wire.status import CopyStatus, NodeStatus, PeerStatus, TaskStatus, TransferStatus
+from ..wire.status import (
+    CopyStatus,
+    LostNames,
+    MemoryStatus,
+    NodeStatus,
+    PeerStatus,
+    PushStatus,
+    TaskStatus,
+    TransferStatus,
+)
 
 Json = dict[str, Any]
 
@@ -25,6 +34,9 @@ def node_json(node: NodeStatus) -> Json:
         "transfers": [_transfer_json(transfer) for transfer in node.transfers],
         "largest": [copy_json(copy) for copy in node.largest],
         "tasks": _tasks_json(node.tasks),
+        "pushes": [_push_json(push) for push in node.pushes],
+        "memory": None if node.memory is None else _memory_json(node.memory),
+        "lost_names": None if node.lost_names is None else _lost_names_json(node.lost_names),
     }
 
 
@@ -53,6 +65,7 @@ def _peer_json(peer: PeerStatus) -> Json:
         "sent_from_disk": peer.sent_from_disk,
         "received": peer.received,
         "queued": peer.queued,
+        "lost": peer.lost,
     }
 
 
@@ -65,7 +78,36 @@ def _transfer_json(transfer: TransferStatus) -> Json:
         "size": transfer.size,
         "sources": transfer.sources,
         "patched": transfer.patched,
+        "stalled": transfer.stalled,
     }
+
+
+def _push_json(push: PushStatus) -> Json:
+    return {
+        "id": push.id,
+        "name": push.name,
+        "target": push.target,
+        "objects": push.objects,
+        "done": push.done,
+        "size": push.size,
+        "stalled": push.stalled,
+        "error": push.error,
+    }
+
+
+def _memory_json(memory: MemoryStatus) -> Json:
+    return {
+        "kept": memory.kept,
+        "cached": memory.cached,
+        "spare": memory.spare,
+        "pinned": memory.pinned,
+        "other": memory.other,
+        "pins": [{"reader": pin.reader, "size": pin.size, "in_memory": pin.in_memory} for pin in memory.pins],
+    }
+
+
+def _lost_names_json(lost: LostNames) -> Json:
+    return {"count": lost.count, "first": lost.first}
 
 
 def _tasks_json(tasks: TaskStatus) -> Json:
@@ -76,4 +118,6 @@ def _tasks_json(tasks: TaskStatus) -> Json:
         "pending": tasks.pending,
         "done": tasks.done,
         "failed": tasks.failed,
+        "queued": tasks.queued,
+        "cancelled": tasks.cancelled,
     }

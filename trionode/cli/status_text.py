@@ -1,21 +1,31 @@
 """The cluster as lines of text, for ``stats`` and ``top``."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ..store.copy import format_size
-from ..web.cluster import LARGEST, largest_copies, unanswered_state
+from ..web.cluster import TaskCounts, task_counts, unanswered
 from ..wire import client_messages
-from ..wire.status import CopyStatus, NodeStatus
+from ..wire.status import CopyStatus, NodeStatus, PeerStatus
 from .output import Line, Styled, can_draw_blocks, counted, terminal_width
-from .table import table
+from .table import folded_table
 
 if TYPE_CHECKING:
     from ..api.session import Session
 
+LARGEST = 10  # Each node is asked for this many of its largest copies.
+
 NodeRates = Mapping[str, tuple[float, float]]  # The bytes a second that each node sends, and receives.
 
-_COLOURS = {"alive": "green", "draining": "yellow", "suspect": "yellow", "slow": "yellow", "down": "red"}
+_COLOURS = {
+    "alive": "green",
+    "draining": "yellow",
+    "suspect": "yellow",
+    "slow": "yellow",
+    "down": "red",
+    "lost": "red",
+}
 
 
 async def ask_cluster(session: "Session") -> list[NodeStatus]:
@@ -80,49 +90,48 @@ def node_table(nodes: Sequence[NodeStatus], rates: NodeRates | None = None) -> l
                 f"{counts.objects:,}",
             ]
         )
-    answered = {node.name for node in nodes}
-    for peer in nodes[0].peers:
-        if peer.name not in answered and peer.state != "exited":
-            state = unanswered_state(peer)
-            blanks = [""] * (len(headings) - 2)
-            rows.append([peer.name, Styled(state, fg=_COLOURS[state]), *blanks])
-    return table(headings, rows)
+    for peer, state in _absent(nodes):
+        blanks = [""] * (len(headings) - 2)
+        rows.append([peer.name, Styled(state, fg=_COLOURS[state]), *blanks])
+    return folded_table(headings, rows)
 
 
-def largest_table(nodes: Sequence[NodeStatus], most: int) -> list[Line]:
-    copies = largest_copies(nodes)[:most]
-    rows = []
-    for node, copy in copies:
-        label = copy.names[0] if copy.names else copy.id
-        rows.append((label, format_size(copy.size), node, whereabouts(copy)))
-    if not rows:
+def _absent(nodes: Sequence[NodeStatus]) -> list[tuple[PeerStatus, str]]:
+    """The nodes that should have answered, each with its state. One that said goodbye is not missed."""
+    return [(peer, state) for peer, state in unanswered(nodes) if state != "exited"]
+
+
+def lost_name_lines(nodes: Sequence[NodeStatus], most: int) -> list[Line]:
+    lost = nodes[0].lost_names
+    if lost is None or not lost.count:
         return []
-    heading, *lines = table(["LARGEST", ">SIZE", "NODE", "COPY"], rows)
-    shown: list[Line] = ["", heading]
-    for line, (_, copy) in zip(lines, copies, strict=True):
-        shown.append(line)
-        # If one name is all that holds the copy, its row has said so.
-        if len(copy.names) != 1 or copy.refs or copy.holds or copy.views:
-            shown.append(Styled(f"  held by: {held_by(copy)}", dim=True))
-    return shown
+    heading = Styled(
+        f"{counted(lost.count, 'name')} with no copy on any node that is up", fg="red", bold=True
+    )
+    listed = lost.first[:most]
+    lines: list[Line] = ["", heading, *[f"  {name}" for name in listed]]
+    if lost.count > len(listed):
+        lines.append(f"  and {lost.count - len(listed):,} more: `ls` lists them with no holder")
+    return lines
 
 
 def task_table(nodes: Sequence[NodeStatus]) -> list[Line]:
-    columns = ["workers", "running", "waiting", "pending", "done", "failed"]
     rows = []
     for node in nodes:
-        counts = [getattr(node.tasks, column) for column in columns]
+        counts = task_counts(node.tasks)
         if any(counts):
             rows.append([node.name, *[f"{count:,}" for count in counts]])
     if not rows:
         return []
-    headings = ["TASKS", *[f">{column.upper()}" for column in columns]]
-    return ["", *table(headings, rows)]
+    headings = ["TASKS", *[f">{column.upper()}" for column in TaskCounts._fields]]
+    return ["", *folded_table(headings, rows)]
 
 
 def summary(nodes: Sequence[NodeStatus]) -> str:
-    clients = sum(node.clients for node in nodes)
-    parts = [counted(len(nodes), "node"), counted(nodes[0].names, "name"), counted(clients, "client")]
+    states = Counter(state for _, state in _absent(nodes))
+    parts = [counted(len(nodes), "node"), *[f"{count} {state}" for state, count in sorted(states.items())]]
+    parts.append(counted(nodes[0].names, "name"))
+    parts.append(counted(sum(node.clients for node in nodes), "client"))
     saved_bytes = sum(node.statistics.bytes_saved for node in nodes)
     if saved_bytes:
         parts.append(f"{format_size(saved_bytes)} saved by patches")

@@ -1,9 +1,5 @@
 """A node's picture of itself and of the cluster, for ``stats``, ``top``, the metrics and the status page."""
 
-import heapq
-import itertools
-from collections.abc import Iterator
-
 import trio
 from msgspec.structs import replace
 
@@ -12,23 +8,24 @@ from ..mesh.cluster import Cluster
 from ..mesh.peer import Peer
 from ..mesh.router import Routes
 from ..names.service import NameService
-from ..objects.fetch import Fetcher
 from ..records import PeerInfo, Statistics
-from ..store.copy import Copy
-from ..store.draft import Draft
 from ..store.store import Store
 from ..tasks.executor.executor import Executor
-from ..tasks.owner.graph import Graph
+from ..tasks.owner.owner import Owner
 from ..transfer.sender import Sender
 from ..transfer.traffic import Traffic, TrafficTable
 from ..wire import client_messages as ask
-from ..wire.objects import PIECE_KIND, public_id
 from ..wire.peer_messages import AskStatus, Status
-from ..wire.status import NodeStatus, PeerStatus, TaskStatus, TransferStatus
+from ..wire.status import CopyStatus, LostNames, NodeStatus, PeerStatus, TaskStatus
 from .account import Accounts, Caller
-from .memory_use import FEW_NAMES, MemoryUse
+from .lost_names import LostNameFinder
+from .memory_use import MemoryUse
+from .transfer_status import TransferReporter
 
-_LISTED = 64  # transfers, and largest copies
+_LISTED_COPIES = 64
+_LISTED_LOST_NAMES = 10
+_PROMPT_S = 1.0  # A peer that takes longer to answer is waited for only while it is heard from.
+_RECHECK_S = 0.1
 
 
 class Inspector:
@@ -40,12 +37,13 @@ class Inspector:
         store: Store,
         traffic: TrafficTable,
         sender: Sender,
-        fetcher: Fetcher,
+        transfers: TransferReporter,
         name_service: NameService,
-        graph: Graph,
+        owner: Owner,
         executor: Executor,
         accounts: Accounts,
         memory_use: MemoryUse,
+        lost_names: LostNameFinder,
     ) -> None:
         self.routes: Routes[Caller] = {
             ask.AskPeers: self._on_ask_peers,
@@ -58,19 +56,32 @@ class Inspector:
         self._store = store
         self._traffic = traffic
         self._sender = sender
-        self._fetcher = fetcher
+        self._transfers = transfers
         self._name_service = name_service
-        self._graph = graph
+        self._owner = owner
         self._executor = executor
         self._accounts = accounts
         self._memory_use = memory_use
+        self._lost_names = lost_names
 
     def _on_ask_peers(self, caller: Caller, message: ask.AskPeers) -> ask.Peers:
         peers = [peer for _, peer in sorted(self._cluster.peers.items()) if not peer.left]
         return ask.Peers([PeerInfo(it.name, it.address, it.alive, it.member.workers) for it in peers])
 
     async def _on_ask_cluster(self, caller: Caller, message: ask.AskCluster) -> ask.ClusterStatus:
-        return ask.ClusterStatus(await self.cluster(message.largest))
+        nodes: list[NodeStatus] = []
+        lost: list[str] = []
+
+        async def gather_nodes() -> None:
+            nodes.extend(await self.cluster(message.largest))
+
+        async def gather_lost_names() -> None:
+            lost.extend(await self._lost_names.find())
+
+        # Each may wait a moment for a node that has just stopped, so they wait together.
+        await for_each([gather_nodes, gather_lost_names], lambda half: half())
+        nodes[0] = replace(nodes[0], lost_names=LostNames(len(lost), tuple(lost[:_LISTED_LOST_NAMES])))
+        return ask.ClusterStatus(nodes)
 
     async def _on_ask_copy(self, caller: Caller, message: ask.AskCopy) -> ask.CopyReport:
         version = await self._name_service.resolve(message.name)
@@ -107,10 +118,21 @@ class Inspector:
         others = []
 
         async def ask_one(peer: Peer) -> None:
-            with trio.move_on_after(patience_s):
+            async def question() -> None:
                 answer = await peer.ask(AskStatus(largest), Status)
                 if answer is not None:
                     others.append(answer.node)
+                asking.cancel()
+
+            async def give_up_on_silence() -> None:
+                """One stopped node must not freeze the picture of all the others."""
+                await trio.sleep(_PROMPT_S)
+                while not peer.silence_s:
+                    await trio.sleep(_RECHECK_S)
+                asking.cancel()
+
+            with trio.move_on_after(patience_s) as asking:
+                await for_each([question, give_up_on_silence], lambda half: half())
 
         await for_each(self._cluster.alive(), ask_one)
         return [await self.status(largest), *sorted(others, key=lambda node: node.name)]
@@ -119,8 +141,11 @@ class Inspector:
         """``largest`` is how many of the largest copies to explain."""
         cluster = self._cluster
         store = self._store
-        copies = await self._memory_use.explain(await self._largest_copies(min(largest, _LISTED)))
-        transfers = await self._transfers()
+        memory = None
+        copies: list[CopyStatus] = []
+        if largest:
+            memory, copies = await self._memory_use.survey(min(largest, _LISTED_COPIES))
+        transfers, pushes = await self._transfers.report()
         return NodeStatus(
             name=cluster.name,
             address=cluster.me.address,
@@ -132,33 +157,29 @@ class Inspector:
             evictions=store.evictions,
             names=self._name_service.table.count,
             clients=len(self._accounts.open_accounts) - 1,  # one is the node's own
-            fetching=self._count_fetching(),
+            fetching=self._transfers.count_fetching(),
             peers=tuple(self._peer(peer) for _, peer in sorted(cluster.peers.items())),
             transfers=transfers,
             unfinished_bytes=sum(copy.descriptor.size for copy, _ in store.unfinished.values()),
             largest=tuple(copies),
             tasks=self._tasks(),
+            pushes=pushes,
+            memory=memory,
         )
 
-    async def _largest_copies(self, count: int) -> list[Copy]:
-        """Those in memory come first. The many small pieces of patches are left out."""
-        largest: list[Copy] = []
-        if count:
-            for page in self._store.copies.pages():
-                candidates = [*largest, *(it for it in page.values() if it.descriptor.kind != PIECE_KIND)]
-                largest = heapq.nlargest(count, candidates, key=lambda it: (it.in_memory, it.descriptor.size))
-                await trio.lowlevel.checkpoint()
-        return largest
-
     def _tasks(self) -> TaskStatus:
+        graph = self._owner.graph
         running = len([worker for worker in self._executor.pool.workers if worker.jobs])
+        in_actors = len([worker for worker in self._executor.actors.workers() if worker.jobs])
         return TaskStatus(
             workers=self._cluster.me.member.workers,
             running=running,
-            waiting=max(0, sum(self._executor.active.values()) - running),
-            pending=self._graph.pending,
-            done=self._graph.done,
-            failed=self._graph.failed,
+            waiting=max(0, sum(self._executor.active.values()) - running - in_actors),
+            pending=graph.pending,
+            done=graph.done,
+            failed=graph.failed,
+            queued=self._owner.count_queued(),
+            cancelled=graph.cancelled,
         )
 
     def _peer(self, peer: Peer) -> PeerStatus:
@@ -171,46 +192,5 @@ class Inspector:
             sent_from_disk=traffic.sent_from_disk,
             received=traffic.received,
             queued=self._sender.queued(peer),
+            lost=peer.exited and not peer.left,
         )
-
-    def _count_fetching(self) -> int:
-        """The pieces of a patch are left out, since the object that they make is counted."""
-        arrivals = self._fetcher.arrivals
-        if not self._fetcher.receiver.patching:
-            return len(arrivals)
-        return sum(arrival.descriptor.kind != PIECE_KIND for arrival in arrivals.values())
-
-    async def _transfers(self) -> tuple[TransferStatus, ...]:
-        """The largest of those under way. Objects of one size are in the order asked."""
-        largest = heapq.nlargest(_LISTED, self._under_way(), key=lambda pair: pair[1].size)
-        names: dict[bytes, list[str]] = {}
-        if self._name_service.table.count <= FEW_NAMES:  # the status page asks every second
-            names = await self._memory_use.names_of([id for id, _ in largest])
-        return tuple(replace(transfer, name=next(iter(names.get(id, ())), None)) for id, transfer in largest)
-
-    def _under_way(self) -> Iterator[tuple[bytes, TransferStatus]]:
-        """Each large object that is being patched or downloaded, by its id, and as yet without its name."""
-        receiver = self._fetcher.receiver
-        for arrival in itertools.chain(receiver.patching, *receiver.downloads.values()):
-            descriptor = arrival.descriptor
-            if not isinstance(arrival.target, Draft) or descriptor.kind == PIECE_KIND:
-                continue
-            if arrival in receiver.patching:
-                holder = receiver.patching[arrival]
-                sources = {}
-            elif arrival.download is not None:
-                download, part = arrival.download
-                holder = download.holder
-                sources = dict(part.senders)
-            else:
-                continue
-            transfer = TransferStatus(
-                id=public_id(descriptor.id),
-                name=None,
-                source=holder.name,
-                done=arrival.target.done_bytes,
-                size=descriptor.size,
-                sources=sources,
-                patched=arrival in receiver.patching or arrival.saved_bytes > 0,
-            )
-            yield descriptor.id, transfer

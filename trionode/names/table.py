@@ -130,6 +130,10 @@ class NameTable:
         names = islice(takewhile(lambda name: name.startswith(prefix), self._sorted.islice(start)), count)
         return [(name, version) for name in names if (version := self.resolve(name)) is not None]
 
+    def names_after(self, after: str, count: int) -> list[str]:
+        start = self._sorted.bisect_right(after)
+        return list(self._sorted.islice(start, start + count))
+
     def next_stamp(self, name: str, writer: int) -> Stamp:
         return Stamp(writer, dict(self.state(name).seen).get(writer, 0) + 1)
 

@@ -125,9 +125,8 @@ class Fetcher:
         self._holds = holds
         self._store = registry.store
         self._unsearched: list[Arrival] = []  # These have no usable holder, and wait for a search.
-        self._stranded: list[
-            Arrival
-        ] = []  # These wait for a holder, or a node that may be one, to come back.
+        # These wait for a holder, or a node that may be one, to come back.
+        self.stranded: list[Arrival] = []
 
     def start(
         self,
@@ -220,8 +219,8 @@ class Fetcher:
         return [] if arrival.ended else [peer for peer in self._candidates(arrival) if peer.usable]
 
     def on_peer_changed(self, peer: Peer) -> None:
-        stranded = self._stranded
-        self._stranded = []
+        stranded = self.stranded
+        self.stranded = []
         if not peer.alive and not peer.exited:  # Another node may still reach it.
             for arrival in stranded:
                 arrival.searched = False
@@ -262,7 +261,7 @@ class Fetcher:
             elif self.detours.take(arrival):
                 continue
             elif any(not peer.down for peer in self._candidates(arrival)) or _suspects(arrival.unasked):
-                self._stranded.append(arrival)
+                self.stranded.append(arrival)
             else:
                 self.failed(
                     [arrival], self.detours.explain_failure(arrival) or self._explain_failure(arrival)

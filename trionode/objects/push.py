@@ -25,6 +25,7 @@ from ..wire.status import Receipt, Receipts
 from .inboxes import Inboxes
 from .keep import Keeper
 from .keeper_choice import Rank, by_preference, rank
+from .push_log import OfferedPage, PushLog
 from .registry import Record, Registry, adding
 from .series import locate_for
 
@@ -43,6 +44,7 @@ class Pusher:
     """Each push runs in its caller's task, a page of objects to a message. Pushes to one inbox take turns."""
 
     def __init__(self, cluster: Cluster, registry: Registry, keeper: Keeper, inboxes: Inboxes) -> None:
+        self.log = PushLog()
         self._cluster = cluster
         self._registry = registry
         self._keeper = keeper
@@ -115,7 +117,8 @@ class Pusher:
         name = target.name
         while self._queued.get(name, 0) + len(page) > max(limits.QUEUED_PUSHES, len(page)):
             await self._room.park()
-        progress = tally.page()
+        offered = OfferedPage(name, page)
+        progress = tally.page(offered)
         watch = Watch(next(self._numbers), progress)
         # A large object's progress also shows that a call is getting somewhere, over links that keep failing.
         wants_progress = tally.wanted or page[0].descriptor.size > limits.BLOCK_BYTES
@@ -131,7 +134,8 @@ class Pusher:
         self._count_queued(name, counted)
         try:
             if target is not self._cluster.me:
-                kept = await self._call(target, page, message, watch)
+                with self.log.track(offered):
+                    kept = await self._call(target, page, message, watch)
             elif isinstance(message, Deliver):
                 kept = await self._inboxes.deliver(target, message, progress)
             else:
@@ -249,14 +253,13 @@ class _Tally:
         self._done = 0
         self._total = sum(record.descriptor.size for record in records) if progress else 0
 
-    def page(self) -> OnProgress:
-        counted = 0
-
+    def page(self, offered: OfferedPage) -> OnProgress:
         def note(source: str, done: int, total: int) -> None:
-            nonlocal counted
-            if self._progress is not None and done >= counted:
-                self._done += done - counted
-                counted = done
+            if done < offered.done_bytes:
+                return
+            self._done += done - offered.done_bytes
+            offered.done_bytes = done
+            if self._progress is not None:
                 self._progress(self._target, self._done, self._total)
 
         return note

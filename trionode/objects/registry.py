@@ -95,6 +95,7 @@ class RecordRefs(_Handle):
     def release(self) -> None:
         records = self.records
         self.records = []
+        self._registry.purposes.pop(self, None)
         for record in records:
             self._registry.unref(record)
 
@@ -123,10 +124,12 @@ class Registry:
         self.released = trio.lowlevel.ParkingLot()  # woken when a release becomes owed
         # The copies that a user's drop is about to take. No other node may count on one.
         self.dropping: dict[bytes, None] = {}
+        self.purposes: dict[RecordRefs, str] = {}  # what each open handle of refs is for, as `stats` says it
         self._incarnation = incarnation
         self._counter = 0
 
     async def close(self) -> None:
+        self.purposes.clear()
         for page in self.records.pages():
             for id in page:
                 self.records.pop(id)
@@ -198,8 +201,10 @@ class Registry:
         """The records with these ids, less any that have gone."""
         return [record for record in map(self.records.get, ids) if record is not None]
 
-    def refer(self, records: Iterable[Record] = ()) -> RecordRefs:
-        return RecordRefs(self, records)
+    def refer(self, records: Iterable[Record] = (), purpose: str = "a call under way") -> RecordRefs:
+        refs = RecordRefs(self, records)
+        self.purposes[refs] = purpose
+        return refs
 
     def ref(self, record: Record) -> None:
         record.refs += 1

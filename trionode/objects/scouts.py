@@ -157,7 +157,7 @@ class Scouts:
             return False
         refs = self._refs_for.setdefault(asker.name, {})
         if record.descriptor.id not in refs:
-            refs[record.descriptor.id] = self._registry.refer([record])
+            refs[record.descriptor.id] = self._registry.refer([record], "its work as a go-between")
         return True
 
     def on_released(self, peer: Peer, records: Iterable[Record]) -> None:

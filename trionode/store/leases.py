@@ -34,6 +34,10 @@ class BaseLease(Generic[Room]):
         assert not self.closed, "a lease was used after it was closed"
         return self._room
 
+    @property
+    def is_left_to_views(self) -> bool:
+        return self._left_to_views
+
     def leave_to_views(self) -> None:
         """From now on ``close`` does nothing, and the lease ends with its last view: a program has one."""
         self._left_to_views = True

@@ -37,7 +37,7 @@ class Handover:
         progress = False
         self.draining_nodes.clear()
         for page in pages(list(wanted)):
-            with self._registry.refer(self._registry.find(page)) as refs:
+            with self._registry.refer(self._registry.find(page), "the drain") as refs:
                 for record in await self._offer_page(refs.records, wanted):
                     id = record.descriptor.id
                     self._done[id] = wanted[id].copies

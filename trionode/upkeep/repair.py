@@ -132,7 +132,7 @@ class Repair:
         if needed <= 0:
             return True
         try:
-            with self._registry.refer([record]):
+            with self._registry.refer([record], "a repair"):
                 await self._pusher.top_up(record, needed, candidates, durable=True, stand_in=True)
         except TrionodeError as error:
             log.debug("could not copy a named object: %s", error)

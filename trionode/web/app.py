@@ -3,14 +3,17 @@
 import hmac
 from collections.abc import Awaitable, Callable
 from importlib.resources import files
+from pathlib import PurePath
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs
 
+import msgspec
 import trio
 
 from ..node import Node
 from . import metrics
 from .feed import Feed
+from .name_search import search_names
 
 Event = dict[str, Any]
 Receive = Callable[[], Awaitable[Event]]
@@ -27,10 +30,10 @@ _HEADERS = {
     "cache-control": "no-store",
     "allow": "GET, HEAD",
 }
-_ASSETS = {
-    "status.js": "text/javascript; charset=utf-8",
-    "status.css": "text/css; charset=utf-8",
-    "icon.svg": "image/svg+xml",
+_ASSET_TYPES = {
+    ".js": "text/javascript; charset=utf-8",
+    ".css": "text/css; charset=utf-8",
+    ".svg": "image/svg+xml",
 }
 
 
@@ -44,10 +47,25 @@ def _static(name: str, content_type: str) -> Response:
     return Response(200, (files(__package__) / "static" / name).read_bytes(), content_type)
 
 
+def _assets() -> dict[str, Response]:
+    """By path."""
+    assets = {}
+    for file in (files(__package__) / "static").iterdir():
+        content_type = _ASSET_TYPES.get(PurePath(file.name).suffix)
+        if content_type is not None:
+            assets[f"/{file.name}"] = _static(file.name, content_type)
+    return assets
+
+
+def _parameter(request: Event, name: str) -> str:
+    query: str = request["query_string"].decode("latin-1")
+    return parse_qs(query).get(name, [""])[0]
+
+
 class App:
     """Answers each request, in its connection's task.
 
-    The page and its feed show names, so they need the token. Health, metrics and the page's assets do not.
+    The page, its feed and its search show names, so they need the token. Health, metrics and the page's assets do not.
     """
 
     def __init__(self, node: Node, feed: Feed, token: str) -> None:
@@ -55,7 +73,7 @@ class App:
         self._feed = feed
         self._token = token.encode()
         self._page = _static("index.html", "text/html; charset=utf-8")
-        self._assets = {f"/{name}": _static(name, content_type) for name, content_type in _ASSETS.items()}
+        self._assets = _assets()
 
     async def __call__(self, request: Event, receive: Receive, send: Send) -> None:
         if request["type"] == "websocket":
@@ -68,8 +86,7 @@ class App:
         await send({"type": "http.response.body", "body": body})
 
     def _has_token(self, request: Event) -> bool:
-        given = parse_qs(request["query_string"].decode("latin-1")).get("token", [""])[0]
-        return hmac.compare_digest(given.encode(), self._token)
+        return hmac.compare_digest(_parameter(request, "token").encode(), self._token)
 
     async def _respond(self, request: Event) -> Response:
         if request["method"] not in ("GET", "HEAD"):
@@ -83,7 +100,11 @@ class App:
                 return Response(200, metrics.render(status), metrics.CONTENT_TYPE)
             case "/" if self._has_token(request):
                 return self._page
-            case "/":
+            case "/names" if self._has_token(request):
+                only_lost = bool(_parameter(request, "lost"))
+                found = await search_names(self._node, _parameter(request, "filter"), only_lost=only_lost)
+                return Response(200, msgspec.json.encode(found), "application/json")
+            case "/" | "/names":
                 return Response(
                     403, b"This page needs its token: open the URL that the node logged at start.\n"
                 )

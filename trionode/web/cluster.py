@@ -4,9 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..wire.status import CopyStatus, NodeStatus, PeerStatus, TransferStatus
-
-LARGEST = 10  # Each node is asked for this many of its largest copies.
+from ..wire.status import NodeStatus, PeerStatus, PushStatus, TaskStatus, TransferStatus
 
 
 class Arriving(NamedTuple):
@@ -17,24 +15,76 @@ class Arriving(NamedTuple):
     size: int
     receivers: dict[str, TransferStatus]  # By node, in the order of their names.
 
+    @property
+    def stalled(self) -> bool:
+        return any(transfer.stalled for transfer in self.receivers.values())
 
-def unanswered_state(peer: PeerStatus) -> str:
-    """The state to show for a peer that sent no status."""
+
+class TaskCounts(NamedTuple):
+    """One node's tasks as they are shown. The released counters cannot say this alone."""
+
+    workers: int
+    running: int
+    waiting: int  # Sent here and not begun, or submitted here and not sent anywhere.
+    pending: int
+    done: int
+    failed: int  # Without the cancelled.
+    cancelled: int
+
+
+def task_counts(tasks: TaskStatus) -> TaskCounts:
+    return TaskCounts(
+        workers=tasks.workers,
+        running=tasks.running,
+        waiting=tasks.waiting + tasks.queued,
+        pending=tasks.pending,
+        done=tasks.done,
+        failed=tasks.failed - tasks.cancelled,
+        cancelled=tasks.cancelled,
+    )
+
+
+def unanswered(nodes: Sequence[NodeStatus]) -> list[tuple[PeerStatus, str]]:
+    """The first node's peers that sent no status, each with the state to show for it."""
+    answered = {node.name for node in nodes}
+    return [(peer, _unanswered_state(peer)) for peer in nodes[0].peers if peer.name not in answered]
+
+
+def _unanswered_state(peer: PeerStatus) -> str:
+    if peer.lost:
+        return "lost"
     return "slow" if peer.state == "alive" else peer.state
 
 
-def largest_copies(nodes: Sequence[NodeStatus]) -> list[tuple[str, CopyStatus]]:
-    """Each copy with its node's name. Those in memory come first, and then the larger before the smaller."""
+def unseen_pushes(nodes: Sequence[NodeStatus]) -> list[tuple[str, PushStatus]]:
+    """The pushes that no receiver reports, each with its sender: the target did not answer, or they failed."""
+    answered = {node.name for node in nodes}
+    pushes = [
+        (node.name, push)
+        for node in nodes
+        for push in node.pushes
+        if push.error is not None or push.target not in answered
+    ]
+    return sorted(pushes, key=lambda pair: (pair[1].error is not None, -pair[1].size))
 
-    def rank(pair: tuple[str, CopyStatus]) -> tuple[bool, int, str]:
-        _, copy = pair
-        return not copy.in_memory, -copy.size, copy.id
 
-    return sorted([(node.name, copy) for node in nodes for copy in node.largest], key=rank)
+def unsent(nodes: Sequence[NodeStatus]) -> list[tuple[str, int]]:
+    """The nodes that do not answer and were getting objects, each with how many. Pushes have rows of their own."""
+    reported = {node.name for node in nodes}
+    reported.update(push.target for node in nodes for push in node.pushes if push.error is None)
+    counts = Counter[str]()
+    for node in nodes:
+        for peer in node.peers:
+            if peer.queued and peer.name not in reported:
+                counts[peer.name] = max(counts[peer.name], peer.queued)  # Several may send one object.
+    return sorted(counts.items())
 
 
 def arriving(nodes: Sequence[NodeStatus], most_receivers: int) -> list[Arriving]:
-    """The largest objects that any node is receiving: one, and more while their receivers add up to no more."""
+    """The objects that any node is receiving: one, and more while their receivers add up to no more.
+
+    Those that have stalled come first, and then the larger before the smaller.
+    """
     by_object = defaultdict[str, dict[str, TransferStatus]](dict)
     for node in sorted(nodes, key=lambda node: node.name):
         for transfer in node.transfers:
@@ -45,7 +95,7 @@ def arriving(nodes: Sequence[NodeStatus], most_receivers: int) -> list[Arriving]
         size = next(iter(receivers.values())).size
         objects.append(Arriving(id, name, size, receivers))
     shown: list[Arriving] = []
-    for found in sorted(objects, key=lambda found: -found.size):
+    for found in sorted(objects, key=lambda found: (not found.stalled, -found.size)):
         most_receivers -= len(found.receivers)
         if shown and most_receivers < 0:
             break

@@ -53,6 +53,8 @@ class _StatusCollector(Collector):
         yield _family("node_info", "This node's name.", {(node.name,): 1}, "node")
         yield _family("draining", "1 while the node hands its objects over.", int(node.draining))
         yield _family("peers", "Other nodes.", {(state,): states[state] for state in _PEER_STATES}, "state")
+        lost = sum(peer.lost for peer in peers)
+        yield _family("peers_lost", "Those of the exited nodes that did not say goodbye.", lost)
         yield _family("clients", "Attached clients.", node.clients)
 
         yield _family("sent_bytes_total", "Object bytes sent.", sent, "peer", "source")
@@ -60,6 +62,11 @@ class _StatusCollector(Collector):
         yield _family("saved_bytes_total", "Object bytes that patches spared this node.", counts.bytes_saved)
         yield _family("sent_chunks_total", "Chunks sent.", counts.chunks_sent)
         yield _family("send_queue_objects", "Objects waiting to be sent.", queued, "peer")
+        stalled: _ByLabels = {
+            ("in",): sum(transfer.stalled for transfer in node.transfers),
+            ("out",): sum(push.stalled for push in node.pushes),
+        }
+        yield _family("transfers_stalled", "Transfers whose other end is silent.", stalled, "direction")
         yield _family("fetch_queue_objects", "Objects asked for, and not yet here.", node.fetching)
 
         used: _ByLabels = {("memory",): counts.memory_used, ("disk",): counts.disk_used}
@@ -76,10 +83,14 @@ class _StatusCollector(Collector):
         yield _family(
             "tasks_waiting", "Tasks placed here that wait for arguments or a worker.", tasks.waiting
         )
+        yield _family("tasks_queued", "Tasks submitted here that no node has been sent.", tasks.queued)
         yield _family("tasks_pending", "Tasks submitted here that have not ended.", tasks.pending)
         yield _family(
             "tasks_ended_total",
             "Tasks submitted here that have ended.",
             {("done",): tasks.done, ("failed",): tasks.failed},
             "outcome",
+        )
+        yield _family(
+            "tasks_cancelled_total", "Those of the failed tasks that were cancelled.", tasks.cancelled
         )

@@ -7,7 +7,16 @@ from typing import Any, NamedTuple
 from msgspec.structs import asdict
 
 from ..wire.status import NodeStatus
-from .cluster import Arriving, arriving, other_arrivals, shares, unanswered_state
+from .cluster import (
+    Arriving,
+    arriving,
+    other_arrivals,
+    shares,
+    task_counts,
+    unanswered,
+    unseen_pushes,
+    unsent,
+)
 
 HISTORY_S = 120.0
 
@@ -62,8 +71,8 @@ class Painter:
         here = statuses[0]
         rates = [self._rates(now, status) for status in statuses]
         nodes = {
-            peer.name: {"name": peer.name, "address": peer.address, "state": unanswered_state(peer)}
-            for peer in here.peers
+            peer.name: {"name": peer.name, "address": peer.address, "state": state}
+            for peer, state in unanswered(statuses)
         }
         nodes |= {status.name: _node(status, rate) for status, rate in zip(statuses, rates, strict=True)}
         from_memory = round(sum(rate.from_memory for rate in rates))
@@ -72,12 +81,16 @@ class Painter:
         while now - self._history[0][0] > HISTORY_S:
             self._history.popleft()
         objects = arriving(statuses, _LEGS)
+        pushes = unseen_pushes(statuses)
         return {
             "here": here.name,
             "name_count": here.names,
             "nodes": [nodes[name] for name in sorted(nodes)],
             "transfers": self._transfers(now, objects),
             "other_arrivals": other_arrivals(statuses, objects),
+            "pushes": [asdict(push) | {"sender": sender} for sender, push in pushes[:_LEGS]],
+            "other_pushes": len(pushes[_LEGS:]),
+            "unsent": unsent(statuses),
             "history_s": HISTORY_S,
             "history": [(round(now - then, 2), *sent) for then, *sent in self._history],
         }
@@ -98,6 +111,7 @@ class Painter:
                     "holder": transfer.source,
                     "shares": shares(transfer),
                     "patched": transfer.patched,
+                    "stalled": transfer.stalled,
                     "receiver": node,
                     "done": transfer.done,
                     "rate": self._meters.rate(now, transfer.done, node, "object", id),
@@ -121,5 +135,5 @@ def _node(status: NodeStatus, rates: Rates) -> dict[str, Any]:
         "receiving": rates.received,
         "saved": counts.bytes_saved,
         "queued": sum(peer.queued for peer in status.peers),
-        "tasks": asdict(status.tasks),
+        "tasks": task_counts(status.tasks)._asdict(),
     }

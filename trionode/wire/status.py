@@ -29,6 +29,7 @@ class PeerStatus(Fields, frozen=True):
     sent_from_disk: int
     received: int
     queued: int  # How many objects wait to be sent to it.
+    lost: bool = False  # It has exited without saying goodbye.
 
 
 class TransferStatus(Fields, frozen=True):
@@ -42,6 +43,22 @@ class TransferStatus(Fields, frozen=True):
     # The bytes that each node has sent since that holder was asked. The rest of ``done`` came before.
     sources: dict[str, int] = field(default_factory=dict)
     patched: bool = False  # That rest was made here, from a base and patches.
+    stalled: bool = (
+        False  # No source has sent anything for a few seconds. With no ``source``, none is in reach.
+    )
+
+
+class PushStatus(Fields, frozen=True):
+    """Objects that this node is pushing to another, or has just failed to."""
+
+    id: str  # Of the first of them, as is the name.
+    name: str | None
+    target: str
+    objects: int
+    done: int  # The bytes that the target last said it had.
+    size: int
+    stalled: bool  # The target has been silent for a few seconds.
+    error: str | None
 
 
 class CopyStatus(Fields, frozen=True):
@@ -54,10 +71,36 @@ class CopyStatus(Fields, frozen=True):
     in_memory: bool
     on_disk: bool
     names: tuple[str, ...]
-    refs: tuple[str, ...]  # This node's sessions that have a ref to it.
+    refs: tuple[str, ...]  # Who on this node has a ref to it: sessions, inboxes, tasks, a drain and so on.
     holds: tuple[str, ...]  # The peers that have a ref to it.
-    views: tuple[str, ...]  # Those who read its memory in place.
+    views: tuple[str, ...]  # Those who read it in place.
     spare: bool = False  # It is only a base, or a piece of a patch.
+
+
+class PinStatus(Fields, frozen=True):
+    """The room that one process's views keep in use, although their copies are gone."""
+
+    reader: str
+    size: int
+    in_memory: bool  # Otherwise it is on disk.
+
+
+class MemoryStatus(Fields, frozen=True):
+    """The bytes of this node's memory, by their use."""
+
+    kept: int
+    cached: int
+    spare: int  # Bases and patches.
+    pinned: int  # Views of copies that are gone.
+    other: int  # Objects that are arriving or being written, and cached blocks.
+    pins: tuple[PinStatus, ...]
+
+
+class LostNames(Fields, frozen=True):
+    """The names that no node which is up has a copy for."""
+
+    count: int
+    first: tuple[str, ...]
 
 
 class TaskStatus(Fields, frozen=True):
@@ -69,6 +112,8 @@ class TaskStatus(Fields, frozen=True):
     pending: int  # These were submitted on this node, and have not ended.
     done: int
     failed: int
+    queued: int = 0  # Those of ``pending`` that have not been sent to any node.
+    cancelled: int = 0  # Those of ``failed`` that were cancelled.
 
 
 class NodeStatus(Fields, frozen=True):
@@ -90,3 +135,6 @@ class NodeStatus(Fields, frozen=True):
     largest: tuple[CopyStatus, ...]
     tasks: TaskStatus
     unfinished_bytes: int = 0  # Disk space kept for transfers that a restart cut short.
+    pushes: tuple[PushStatus, ...] = ()
+    memory: MemoryStatus | None = None  # Only with the largest copies, since it takes the same scan.
+    lost_names: LostNames | None = None  # Only from the node that was asked about the cluster.

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ...web.cluster import LARGEST
 from ..arguments import json_option
 from ..command_classes import Command
+from ..memory_text import memory_lines
 from ..output import say, say_json
 from ..status_json import node_json
-from ..status_text import ask_cluster, largest_table, node_table
+from ..status_text import LARGEST, ask_cluster, lost_name_lines, node_table
 
 if TYPE_CHECKING:
     from ...api.session import Session
@@ -26,4 +26,4 @@ async def stats(session: "Session", as_json: bool) -> None:
         counts = dataclasses.asdict(here.statistics)
         await say_json({"name": here.name, **counts, "nodes": [node_json(node) for node in nodes]})
     else:
-        await say(*node_table(nodes), *largest_table(nodes, 2 * LARGEST))
+        await say(*node_table(nodes), *lost_name_lines(nodes, LARGEST), *memory_lines(nodes, LARGEST))

@@ -14,17 +14,18 @@ import trio
 from ...concurrency import for_each
 from ...errors import PeerUnreachableError
 from ...store.copy import format_size
-from ...web.cluster import LARGEST
 from ...wire.status import NodeStatus
 from .. import status_text
 from ..arguments import json_option
 from ..command_classes import Command
 from ..connection import node_name
+from ..memory_text import memory_lines
 from ..output import (
     Line,
     Styled,
     can_draw,
     can_draw_blocks,
+    fold,
     render,
     say,
     say_json,
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 
 _INTERVAL_S = 1.0
 _LATE_S = 3.0  # A picture this old is taken down.
+_LISTED = 3  # Of each node's copies, and of the lost names. `stats` has more.
 
 _CLEAR_SCREEN = "\x1b[H\x1b[J"
 _ENTER_FULL_SCREEN = "\x1b[?1049h\x1b[?25l"  # Switches to the alternate screen, and hides the cursor.
@@ -110,9 +112,10 @@ def _body(nodes: Sequence[NodeStatus], rates: status_text.NodeRates | None) -> l
     return [
         "",
         *status_text.node_table(nodes, rates),
+        *status_text.lost_name_lines(nodes, _LISTED),
         *transfer_lines(nodes),
         *status_text.task_table(nodes),
-        *status_text.largest_table(nodes, LARGEST),
+        *memory_lines(nodes, _LISTED),
     ]
 
 
@@ -150,7 +153,8 @@ class _Traffic:
 
 async def _draw(lines: list[Line]) -> None:
     columns, rows = shutil.get_terminal_size()
-    await write_text(_CLEAR_SCREEN + "\r\n".join(render(line, columns) for line in lines[:rows]))
+    folded = [part for line in lines[:rows] for part in fold(line, columns)]
+    await write_text(_CLEAR_SCREEN + "\r\n".join(map(render, folded[:rows])))
 
 
 @contextlib.contextmanager

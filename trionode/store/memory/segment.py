@@ -163,6 +163,10 @@ class Segment:
         """The offset and size of each range that has a reader in this process."""
         return {(lease.offset, lease.size) for lease in self._open_leases()}
 
+    def viewed_ranges(self) -> set[tuple[int, int]]:
+        """Those of them that the program was given views of. The rest are being sent, or read by the node."""
+        return {(lease.offset, lease.size) for lease in self._open_leases() if lease.is_left_to_views}
+
     def _open_leases(self) -> list[Lease]:
         with _fork_lock:
             return [lease for lease in self._leases if not lease.closed]

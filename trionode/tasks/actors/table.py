@@ -19,6 +19,7 @@ from ..executor.process import Launcher
 from ..executor.reports import Reports
 from ..executor.results import ResultWriter
 from ..executor.staging import ArgumentStaging
+from ..executor.worker_link import Worker
 from ..failures import lost_actor
 from .names import ActorNames
 from .running import RunningActor, Surroundings
@@ -109,6 +110,10 @@ class ActorTable:
             self._background.start_soon(self._run_actor, actor)
         else:
             self._changed[actor] = None
+
+    def workers(self) -> list[Worker]:
+        """Those of the actors that have a process. They are not in the pool."""
+        return [actor.worker for actor in self.actors.values() if actor.worker is not None]
 
     def schedule(self) -> None:
         while self._changed:

@@ -38,6 +38,7 @@ class Graph:
         self.pending = 0
         self.done = 0
         self.failed = 0
+        self.cancelled = 0  # These are among the failed.
         self._registry = registry
         self._on_ready = on_ready
         self._on_end = on_end
@@ -228,6 +229,8 @@ class Graph:
             if task.state is TaskState.ENDED:
                 continue
             self.failed += 1
+            if failure.error == TaskCancelledError.__name__:
+                self.cancelled += 1
             if task.rebuilding and failure.error != ObjectLostError.__name__:
                 why = f"task {task.spec.label} failed when it ran again: {failure.text}"
                 failure = _lost(task.results[0], why)

@@ -104,6 +104,11 @@ class Owner:
         self._outbox.send_forgets()
         self.dispatch()
 
+    def count_queued(self) -> int:
+        """The tasks that no node has been sent: they wait for other tasks, or for a node with room."""
+        sent = sum(len(node.jobs) + len(node.actor_jobs) for node in self._placement.nodes.values())
+        return self.graph.pending - sent
+
     # Peers.
 
     def on_linked(self, peer: Peer) -> None:
