@@ -9,6 +9,7 @@ from tests.sim import runtime
 from tests.sim.machine import Life, Machine
 from tests.sim.network import Network
 from tests.sim.simulation import LIMITS
+from tests.sim.stage import play, until
 from trionode.names.history import Naming
 
 
@@ -127,3 +128,28 @@ async def test_a_ref_needs_no_garbage_collection_after_its_put_gave_up_on_a_peer
     await node.put(b"brief", name="name")
     await node.delete("name")
     assert (await node.statistics()).objects == 0
+
+
+def test_a_stand_in_that_was_resumed_and_then_dropped_is_not_fetched_again():
+    async def story(stage):
+        keeper = await stage.add(durable=True)
+        helper = await stage.add(durable=True)
+        ref = await keeper.node.put(stage.content(300), name="x")
+        services = keeper.life.services
+        with trio.CancelScope() as scope:
+            stage.soon(lambda: ref._key in helper.disk.objects, scope.cancel)
+            await services.pusher.push(
+                [services.registry.records[ref._key]], [helper.name], durable=True, stand_in=True
+            )
+        ref.release()
+        stage.kill(helper)
+        await stage.start(helper)
+        store = helper.life.services.store
+        await until(lambda: ref._key in store.copies)
+        # This is what repair does with a surplus copy, here before recovery's next round.
+        del store.disk_writer.marks.stand_ins[ref._key]
+        store.stop_keeping(ref._key)
+        await trio.sleep(30)
+        assert ref._key not in store.copies
+
+    play(story)

@@ -55,15 +55,21 @@ class Recovery:
         """Finish the pushes that a restart cut short. The rest may be asked for, or named, for a while."""
         deadline = trio.current_time() + limits.HOLD_S
         unfinished = {id: copy.kept for id, (copy, _) in self._store.unfinished.items()}
+        stand_ins = {id for id in unfinished if id in self._marks.stand_ins}
         while unfinished or self._awaiting_name:
             expired = trio.current_time() > deadline
             for id in list(self._awaiting_name):
                 if expired or id not in self._marks.awaiting_name:
                     self._awaiting_name.pop(id).release()
             for id, kept in list(unfinished.items()):
-                if await self._settle_transfer(id, kept, expired):
+                is_surplus = id in stand_ins and self._was_dropped(id)
+                if is_surplus or await self._settle_transfer(id, kept, expired):
                     del unfinished[id]
             await trio.sleep(self._cluster.timing.tick_s)
+
+    def _was_dropped(self, id: bytes) -> bool:
+        """A stand-in may arrive and be dropped between two rounds. Fetched again, it would stay for good."""
+        return id not in self._marks.stand_ins and id not in self._store.unfinished
 
     async def _settle_transfer(self, id: bytes, kept: bool, expired: bool) -> bool:
         """Returns whether there is no more to do for it."""
