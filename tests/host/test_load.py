@@ -66,7 +66,7 @@ async def test_gets_that_wait_for_a_name_hold_nothing_up():
 
 
 async def test_few_listings_are_made_at_once(monkeypatch):
-    describe = ListingCalls._describe
+    describe = ListingCalls.describe
     under_way = most = 0
 
     async def count(*args):
@@ -79,7 +79,7 @@ async def test_few_listings_are_made_at_once(monkeypatch):
         finally:
             under_way -= 1
 
-    monkeypatch.setattr(ListingCalls, "_describe", count)
+    monkeypatch.setattr(ListingCalls, "describe", count)
     async with trionode.open_node() as node, trionode.connect(node.address) as client:
         await node.put(1, name="one")
 
