@@ -14,6 +14,7 @@ import trionode
 from . import checks, insides, runtime
 from .ending import check_ending
 from .faults import DISK_FAULTS, Faults
+from .follower import Follower
 from .guests import SPARE_HOSTS, Guests
 from .histories import Histories
 from .ledger import Ledger, Violation, require
@@ -50,9 +51,9 @@ class Report:
     saved_bytes: int  # by patches
 
 
-def simulate(seed, *, calls=None, faults=None):
+def simulate(seed, *, calls=None, faults=None, has_follower=False):
     """The seed chooses the kinds of call and of fault too, unless they are given."""
-    sim = Simulation(seed, calls, faults)
+    sim = Simulation(seed, calls, faults, has_follower or (calls is None and seed % 5 == 2))
     try:
         runtime.run(seed, sim.run, sim.on_log, LIMITS)
     except Exception as error:
@@ -62,7 +63,7 @@ def simulate(seed, *, calls=None, faults=None):
 
 
 class Simulation:
-    def __init__(self, seed, calls, faults):
+    def __init__(self, seed, calls, faults, has_follower):
         self.rng = rng = Random(seed)
         self.failure, self.trace = None, []
         self.network = Network(
@@ -110,6 +111,7 @@ class Simulation:
         self.histories = Histories(self)
         self.guests = Guests(self)
         self.workload = Workload(self)
+        self._follower = Follower(self, seed) if has_follower else None
         self._bursts = [rng.random() for _ in range(3)]
         self._haste = rng.choice([0.3, 1]) / (20 * self.network.delay_s + 1000 / self.network.rate)
         self._users = {}  # the scopes of inbox readers and clients
@@ -321,6 +323,8 @@ class Simulation:
                 nursery.start_soon(self.boot, machine)
                 await trio.sleep(rng.choice([0, 0, 0.1]))
         await self.until("no mesh", checks.unlinked)
+        if self._follower is not None:
+            await self._nursery.start(self._follower.run)
 
         seconds = rng.choice([0.5, 3, 9])
         async with trio.open_nursery() as nursery:
@@ -332,6 +336,8 @@ class Simulation:
         while self.workload.calls:
             await trio.sleep(0.5)
 
+        if self._follower is not None:
+            await self._follower.finish()
         await check_ending(self)
         self.note(f"clean, after {self.network.writes} writes of {self.network.sent_bytes.total()} bytes")
 
