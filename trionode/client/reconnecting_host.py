@@ -58,6 +58,7 @@ _READS = (
     ask.Lookup,
     ask.LookupActor,
     ask.OpenInbox,
+    ask.ReadStack,
     ask.Resolve,
     ask.Stat,
     ask.Track,
