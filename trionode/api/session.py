@@ -925,6 +925,9 @@ class Session:
 
         Returns:
             The running ones, the longest first. Then those that are queued, those that wait, and those that failed.
+
+        Raises:
+            ClosedError: A node gave up its list, since too many long ones were being read at once.
         """
         return await list_tasks(self._context)
 

@@ -1033,6 +1033,7 @@ class Session(SessionBase):
             The running ones, the longest first. Then those that are queued, those that wait, and those that failed.
 
         Raises:
+            ClosedError: A node gave up its list, since too many long ones were being read at once.
             TimeoutError: ``timeout`` ran out.
         """
         return self._run(lambda session: session.tasks(), timeout)
