@@ -17,7 +17,14 @@ from tools.bench.isolation import run_isolated
 from tools.bench.rounds import Run
 
 # Each with the module or the program that it needs.
-MODULES = {"trionode": "trionode", "bare": "trio", "ray": "ray", "dask": "distributed", "gloo": "torch"}
+MODULES = {
+    "trionode": "trionode",
+    "bare": "trio",
+    "ray": "ray",
+    "dask": "distributed",
+    "gloo": "torch",
+    "ProcessPoolExecutor": "concurrent.futures",
+}
 PROGRAMS = {"rsync": "rsync"}
 SYSTEMS = MODULES | PROGRAMS
 

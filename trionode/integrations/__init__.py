@@ -1,1 +1,1 @@
-"""Adapters for other engines. Each needs its extra."""
+"""Adapters for other engines. All but ``futures`` need an extra."""
