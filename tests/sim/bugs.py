@@ -126,7 +126,7 @@ def calls_wait_for_a_stuck_disk(real):
     return lambda self, run_disk, timeout_s: real(self, run_disk, math.inf)
 
 
-@bug(Keeper, "_check_accepting", "lost by a drain", calls="put_named", faults="drain script", first_seed=23)
+@bug(Keeper, "_check_accepting", "lost by a drain", calls="put_named", faults="drain script", first_seed=88)
 def a_draining_node_takes_what_another_hands_over(real):
     return lambda self: None
 
