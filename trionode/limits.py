@@ -97,4 +97,7 @@ WORKER_TIDY_S = 1.0  # an idle worker then collects its garbage; any sooner woul
 SPARE_WORKERS = 4  # idle ones beyond a node's `workers`, or that many if more; they let sessions take turns
 SPARE_WORKERS_SHARE = 0.25  # of the available memory, for all of those
 SPARE_WORKER_S = 300.0  # then one ends, and its session loads again what it had cached
+LEND_AFTER_S = 0.01  # a task that has waited so long lends out its cpu; a get of what is there takes less
+WAITING_TASKS = 128  # on a node, that wait for other tasks; each keeps two processes and a client
+WAITING_TASKS_PER_WORKER = 8  # the limit is this for each of a node's `workers`, if that is more
 AVOID_NODE_S = 30.0  # a session then tries again a node that could not set up one of its tasks

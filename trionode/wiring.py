@@ -363,6 +363,7 @@ class Parts:
             self.patch_maker.tick()
             self.owner.tick()
             self.task_listing.tick()
+            self.executor.pool.tick()
             self.clients.tick()
             self.accounts.reclaim()
 

@@ -152,7 +152,7 @@ class Life:
         self.stop()
 
     def _make_launcher(self, segment, environment, background):
-        def start(env, threads, devices):
+        def start(env, threads, devices, is_nested):
             self.workers.append(Process(segment, self.disk, self._processes))
             return self.workers[-1]
 

@@ -49,8 +49,7 @@ class SessionContext:
         self.allow_pickle = allow_pickle
         self.environment = environment
         self.outlines = OutlineCache()
-        snapshot = environment.snapshot
-        self._shipped_files = frozenset() if snapshot is None else snapshot.modules
+        self._shipped_files = environment.shipped_files
         self._big_values = trio.CapacityLimiter(_BIG_VALUES)
 
     def with_code(self, encode: Callable[..., T], *args: Any) -> T:

@@ -1,5 +1,6 @@
 """A session's ``code=`` and ``env=``: what the workers that run its tasks are set up with."""
 
+import copy
 import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
@@ -7,8 +8,11 @@ from typing import TYPE_CHECKING, Any, Self
 from .. import limits
 from ..errors import ConfigError, LimitError
 from ..store.copy import RunThread
+from ..tasks.code.activation import module_files
 from ..tasks.code.entries import Code, find_entries
+from ..tasks.worker.enclosing import EnclosingTask
 from ..values import Encoded
+from ..wire.work import UnpackedCode
 
 if TYPE_CHECKING:
     from ..tasks.code.snapshot import CodeSnapshot
@@ -21,6 +25,31 @@ class Environment:
         self.variables = _check_env(env)
         self.snapshot: CodeSnapshot | None = None
         self._entries = find_entries(code)
+        self._has_code_option = code is not None
+        self._has_env_option = env is not None
+        self._inherited_code: UnpackedCode | None = None
+
+    def inside(self, task: EnclosingTask) -> Self:
+        """A copy, with the task's own ``code=`` and ``env=`` in place of those that were not given."""
+        inner = copy.copy(self)
+        if not self._has_env_option:
+            inner.variables = task.env
+        if not self._has_code_option and self.snapshot is None:
+            inner._inherited_code = task.code
+        return inner
+
+    @property
+    def code(self) -> Encoded | bytes | None:
+        """The folder to store, or the id of the object that it is already."""
+        if self._inherited_code is not None:
+            return self._inherited_code.id
+        return None if self.snapshot is None else self.snapshot.payload
+
+    @property
+    def shipped_files(self) -> frozenset[str]:
+        if self._inherited_code is not None:
+            return module_files(self._inherited_code)
+        return frozenset() if self.snapshot is None else self.snapshot.modules
 
     async def take_snapshot(self, run_thread: RunThread) -> None:
         """Call this as the session opens. Later edits do not reach its tasks."""

@@ -12,7 +12,7 @@ from .. import limits, values
 from ..errors import LimitError, PickleRefusedError
 from ..tasks.logs import LEVELS
 from ..values import Encoded
-from ..wire.client_messages import ActorStarted, Refs, StartActor, Submit
+from ..wire.client_messages import ActorStarted, Adopt, Refs, StartActor, Submit
 from ..wire.work import ActorStart, Blob, Spec
 from .actor import Actor
 from .checks import check_count, check_name, check_resources
@@ -72,7 +72,8 @@ class TaskSubmitter:
         return await self._pack(options.fn, args, options.kwargs, with_environment=options.method is None)
 
     def message(self, options: TaskOptions, packed: PackedCall, ids: list[bytes]) -> Submit:
-        spec = options.spec(packed.function, packed.call, packed.env, packed.code)
+        depth = self._context.host.on_submit()
+        spec = options.spec(packed.function, packed.call, packed.env, packed.code, depth)
         return Submit(spec, packed.function_blob, ids, options.retries, options.on, PYTHON)
 
     async def start_actor(
@@ -108,6 +109,7 @@ class TaskSubmitter:
             log_level=log_level,
             logger_levels=logger_levels,
             start=start,
+            depth=self._context.host.on_submit(),
         )
         ids = await self._context.ids(packed.refs)
         question = StartActor(spec, packed.function_blob, ids, on, PYTHON)
@@ -165,18 +167,22 @@ class TaskSubmitter:
         source = None
         if with_environment:
             env = context.environment.variables
-            if context.environment.snapshot is not None:
+            code = context.environment.code
+            if code is not None:
                 source = len(refs)  # It must be the last.
-                refs.append(await self._stored_source(context.environment.snapshot.payload))
+                refs.append(await self._stored_source(code))
         return PackedCall(function, function_blob, call, env, source, refs, program.classes)
 
-    async def _stored_source(self, payload: Encoded) -> Ref[Any]:
+    async def _stored_source(self, code: Encoded | bytes) -> Ref[Any]:
         host = self._context.host
         if self._source is not None and host.has_ref(self._source._key):
             return self._source
         async with self._storing_source:
             if self._source is None or not host.has_ref(self._source._key):
-                self._source = await store(self._context, payload)
+                if isinstance(code, bytes):
+                    self._source = Ref(host, (await host.call(Adopt(code), Refs)).ids[0])
+                else:
+                    self._source = await store(self._context, code)
             return self._source
 
     def _small_function(self, code: Encoded) -> tuple[bytes, Blob]:

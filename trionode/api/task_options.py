@@ -60,7 +60,12 @@ class TaskOptions:
             self.fn = getattr  # A stand-in: the program is only for the user's code among the arguments.
 
     def spec(
-        self, function: bytes | int, call: Blob | int, env: dict[str, str] | None, code: int | None
+        self,
+        function: bytes | int,
+        call: Blob | int,
+        env: dict[str, str] | None,
+        code: int | None,
+        depth: int,
     ) -> Spec:
         log_level, logger_levels = LEVELS.read()
         return Spec(
@@ -79,6 +84,7 @@ class TaskOptions:
             has_retry_on=bool(self.error_types),
             retry_on_timeout=issubclass(TaskTimeoutError, self.error_types),
             method=self.method,
+            depth=depth,
         )
 
 

@@ -28,6 +28,7 @@ async def get(
         return await session.get(obj, keys=keys, rows=rows, copy=copy)
     except ObjectNotFoundError:
         if wait:
+            _note_poll(session, is_in_vain=True)
             raise TimeoutError(f"there is no name {obj!r} yet, and timeout is 0") from None
         raise
 
@@ -46,8 +47,16 @@ async def wait(session: Session, refs: Iterable[Ref[T]], count: int) -> tuple[li
     return await session.wait(refs, count)
 
 
+def _note_poll(session: Session, *, is_in_vain: bool) -> None:
+    """A task that polls must lend out its ``cpu`` like one that waits, or what it polls for may never run."""
+    waits = session._context.host.waits
+    if waits is not None:
+        waits.task.set_polling(is_in_vain)
+
+
 async def _require_ended(session: Session, refs: Sequence[Ref[Any]], count: int) -> None:
     context = session._context
     answer = await context.ask(Wait(await context.ids(refs), 0), Ended)
+    _note_poll(session, is_in_vain=len(answer.indices) < count)
     if len(answer.indices) < count:
         raise TimeoutError(f"{len(answer.indices)} of {len(refs)} tasks have ended, and timeout is 0")

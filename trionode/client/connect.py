@@ -17,6 +17,7 @@ from ..net.addresses import DEFAULT_PORT, Address, parse_address
 from ..net.auth.gate import Gate
 from ..net.auth.secret import Secret, load_secret
 from ..tasks.code.entries import Code
+from ..tasks.worker.enclosing import enclosing_task
 from ..wire.handshake import Identity
 from ..world import World
 from .reconnecting_host import ReconnectingHost
@@ -107,7 +108,7 @@ class ClientOptions:
             self.tls,
             self.allow_pickle,
             World(),
-            self.environment,
+            self._environment_here(),
             reconnect=self.reconnect,
             known_host=known_host,
         )
@@ -122,6 +123,13 @@ class ClientOptions:
                     f"in $TRIONODE_SECRET or $TRIONODE_SECRET_FILE ({str(error).partition(';')[0]})"
                 ) from None
             yield client
+
+    def _environment_here(self) -> Environment:
+        """Any other host than the task's own node may be of another cluster, which must not get its ``env``."""
+        task = enclosing_task()
+        if task is None or self.address != host_address(None):
+            return self.environment
+        return self.environment.inside(task)
 
 
 def host_address(address: str | None) -> Address:

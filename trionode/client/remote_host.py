@@ -140,7 +140,7 @@ class RemoteHost(Host):
                 token = self.link.reader.new_token()
                 message.progress = token  # type: ignore[attr-defined]
                 self.link.watchers[token] = progress
-            answer = await self.link.call(message, expect)
+            answer = await self.watched(message, self.link.call(message, expect))
         except LinkLostError:
             raise self._lost() from None
         finally:

@@ -5,7 +5,7 @@ import os
 import sys
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 import trio
@@ -15,12 +15,14 @@ from ..errors import ClosedError, LimitError
 from ..net.link import M, OnProgress
 from ..store.copy import Contents
 from ..tasks.logs import emit
+from ..tasks.worker.enclosing import enclosing_task
 from ..values import Payload
 from ..wire import client_messages
 from ..wire.client_messages import Drop
 from ..wire.messages import Dialect, Message
 from ..wire.objects import Descriptor
 from ..wire.work import Blob, LogEntry
+from .waits import WaitWatch
 
 T = TypeVar("T")
 
@@ -42,6 +44,8 @@ class Host(ABC):
         self.name = name  # The node's.
         self.closed = False
         self.pid = os.getpid()  # A forked child inherits this object, but not its event loop.
+        task = enclosing_task()
+        self.waits = None if task is None else WaitWatch(task)  # Only a session inside a task has one.
         self._token = trio.lowlevel.current_trio_token()
         self._ended_refs: deque[bytes] = deque()
         self._ended_handles: deque[int] = deque()
@@ -78,6 +82,14 @@ class Host(ABC):
     @abstractmethod
     def tell(self, message: Message, *, call_follows: bool = False) -> None:
         """Say something that has no answer. With ``call_follows``, it may wait to travel with that call."""
+
+    def on_submit(self) -> int:
+        """Call this for each task that the session makes, from any thread. Returns that task's depth."""
+        return 0 if self.waits is None else self.waits.task.on_submit()
+
+    def watched(self, question: Message, answer: Awaitable[T]) -> Awaitable[T]:
+        """Every wait for the node's answer goes through this, so that a task which waits lends out its ``cpu``."""
+        return answer if self.waits is None else self.waits.watch(question, answer)
 
     def has_ref(self, id: bytes) -> bool:
         """Whether the node still counts a live ref of the session's. It forgets them when a client's link ends."""

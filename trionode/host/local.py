@@ -9,6 +9,7 @@ from ..mesh.router import Router
 from ..net.link import M, OnProgress
 from ..store.copy import Contents
 from ..values import Payload
+from ..wire.client_messages import Get, Resolve, wrap
 from ..wire.messages import Message, Ok
 from .account import Account, Caller
 from .interface import Host, reporter
@@ -64,7 +65,7 @@ class LocalHost(Host):
         await self._begin()
         answer = self._router.dispatch(Caller(self._account, progress), message)
         if answer is not None and not isinstance(answer, Message):
-            answer = await self.until_closed(answer)
+            answer = await self.until_closed(self.watched(message, answer))
         await trio.lowlevel.cancel_shielded_checkpoint()
         return cast(M, Ok() if answer is None else answer)
 
@@ -94,8 +95,11 @@ class LocalHost(Host):
             if contents is not None:
                 await trio.lowlevel.cancel_shielded_checkpoint()
                 return [contents]
-        return await self.until_closed(self._opener.open(keys, wait, progress))
+        opening: Awaitable[list[Contents]] = self._opener.open(keys, wait, progress)
+        if self.waits is not None:
+            opening = self.watched(Get(list(map(wrap, keys)), wait), opening)
+        return await self.until_closed(opening)
 
     async def read(self, id: bytes, offset: int, length: int) -> memoryview:
         await self._begin()
-        return await self.until_closed(self._opener.read_range(id, offset, length))
+        return await self.until_closed(self.watched(Resolve(id), self._opener.read_range(id, offset, length)))

@@ -515,6 +515,12 @@ class Finished(Message, tag="finished"):
     outcomes: list[Outcome]
 
 
+class JobsWaiting(Message, tag="jobs_waiting"):
+    """To the owner, after each change and each ``Expect``: all its jobs that have lent out their places."""
+
+    keys: list[Id]
+
+
 class Forget(Message, tag="forget"):
     """Stop these jobs if they still run, and let go of their results."""
 
@@ -573,7 +579,10 @@ class GiveUpSpare(Message, tag="give_up_spare"):
 
 
 class ActorLoad(Message, tag="actor_load"):
-    """On each new link and after each change: how many actors the sender has, and what they leave for a job."""
+    """On each new link and after each change: how many actors the sender has, and what is left for a job.
+
+    That is less what the actors hold, and what waiting tasks have not lent.
+    """
 
     count: Count
     spare: Resources

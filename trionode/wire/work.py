@@ -37,6 +37,7 @@ class UnpackedCode(Fields, frozen=True):
 
     path: str
     unpackings: Count  # More than 1 if a cleaner took files, and the node has put them back.
+    id: Id  # Of the object that it was unpacked from.
 
 
 class LogEntry(Fields, frozen=True):
@@ -89,6 +90,7 @@ class Spec(Fields, frozen=True, omit_defaults=True):
     logger_levels: dict[str, int] | None = None  # The submitter's loggers that want more than ``log_level``.
     start: ActorStart | None = None
     method: MethodCall | None = None
+    depth: Count = 0  # If a task submitted it: more than that task's.
 
     @property
     def is_for_actor(self) -> bool:

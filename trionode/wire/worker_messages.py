@@ -98,6 +98,12 @@ class Raised(Message, tag="raised"):
     retryable: bool = False  # What it raised is among the task's ``retry_on``.
 
 
+class Waiting(Message, tag="waiting"):
+    """The running job has begun to wait for other tasks, or has ceased to. Its ending ends the wait too."""
+
+    is_waiting: bool
+
+
 class Recalled(Message, tag="recalled"):
     """The worker will not run the jobs that it has been sent after number ``started``."""
 

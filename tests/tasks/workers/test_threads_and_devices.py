@@ -123,6 +123,7 @@ class Waiting:
     """As much of a job as the pool reads while it cannot start."""
 
     def __init__(self, resources):
-        self.line = tuple(resources)
+        self.needs = tuple(resources)
+        self.line = (0, self.needs)
         self.spec = SimpleNamespace(resources=resources)
         self.request = SimpleNamespace(may_pipeline=False)

@@ -96,7 +96,8 @@ class RunningActor:
             with self._waiting:
                 if self.name is not None and self.death is None:
                     await self._around.names.claim(self.name, self.id)
-                await self._around.pool.wait_until_vacant(self.reservation)
+                if not await self._around.pool.wait_until_vacant(self.reservation):
+                    self.on_constructor_ended(self.start.not_started())  # Its owner places it again.
             while self.death is None:
                 await self._run_instance()
         except Exception as error:
@@ -194,6 +195,9 @@ class RunningActor:
     # ``WorkerEvents``.
 
     def on_ready(self) -> None:
+        pass
+
+    def on_waiting(self, worker: Worker) -> None:
         pass
 
     def on_failed(self, job: Job, outcome: Outcome) -> None:

@@ -1,4 +1,4 @@
-"""Tells a submitter when its task waits for resources that actors hold, since that may be for ever."""
+"""Tells a submitter when its task waits for resources that actors or waiting tasks hold, since that may be for ever."""
 
 import logging
 from collections.abc import Callable
@@ -33,8 +33,8 @@ class ShortageWarnings:
     def _warn(self, task: Task) -> None:
         needs = ", ".join(f"{name}={amount:g}" for name, amount in task.spec.resources.items() if amount)
         text = (
-            f"{task.spec.label} needs {needs}, and on every node that could run it, actors hold too much. "
-            "It waits until one is stopped, or another node joins"
+            f"{task.spec.label} needs {needs}, and on every node that could run it, actors hold too much, "
+            "or tasks that wait for other tasks do. It waits until one of them ends, or another node joins"
         )
         self._print_output(
             task.submitter, LogEntry("trionode", logging.WARNING, text, {"levelname": "WARNING"})

@@ -72,7 +72,7 @@ class ActorTable:
             return
         self.actors[job.key] = RunningActor(job, reservation, self._around)
         job.session.add_user()  # Its code= stays on disk for as long as the actor lives.
-        self._announce()
+        self.announce()
         self._pool.give_back_kept_out()
         self._staging.start(job)
 
@@ -175,7 +175,7 @@ class ActorTable:
             self._deaths.popitem(last=False)
         actor.start.session.remove_user()
         self._pool.release(actor.reservation)
-        self._announce()
+        self.announce()
         actor.gone.set()
 
     async def stop(self, id: bytes) -> None:
@@ -198,6 +198,6 @@ class ActorTable:
         if self._cluster.me.member.workers:
             peer.send(ActorLoad(len(self.actors), self._pool.reservations.spare))
 
-    def _announce(self) -> None:
+    def announce(self) -> None:
         for peer in self._cluster.me, *self._cluster.peers.values():
             self.tell_load(peer)

@@ -32,9 +32,15 @@ class ActiveCode:
             _import_first_from([os.path.join(folder, root) for root in manifest.import_path])
             values.import_from(folder)
             # Results and exceptions name these classes too, since the submitter has them.
-            values.shipped_files.set(frozenset(os.path.join(folder, path) for path in manifest.modules))
+            values.shipped_files.set(module_files(unpacked))
         importlib.invalidate_caches()
         self._unpacked = unpacked
+
+
+def module_files(unpacked: UnpackedCode) -> frozenset[str]:
+    """The real paths of its files of Python source."""
+    folder = os.path.realpath(unpacked.path)
+    return frozenset(os.path.join(folder, path) for path in read_manifest(folder).modules)
 
 
 def _import_first_from(roots: list[str]) -> None:

@@ -35,8 +35,9 @@ class CodeFolder:
     cleaner takes is put back before the next job. ``unpack`` runs under ``busy``, and ``remove`` after its last job.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, id: bytes) -> None:
         self.busy = trio.Lock()
+        self._id = id
         self._lock: FolderLock | None = None
         self._unpacked: UnpackedCode | None = None
         self._canary = ""
@@ -61,7 +62,7 @@ class CodeFolder:
         self._watch = DeletionWatch()
         _write_missing(bytes(files), code, self._watch)
         self._unpackings += 1
-        self._unpacked = UnpackedCode(str(files), self._unpackings)
+        self._unpacked = UnpackedCode(str(files), self._unpackings, self._id)
         return self._unpacked
 
     def _make(self) -> Path:
@@ -107,7 +108,8 @@ class CodeFolders:
         key = (job.session, job.code_id)
         folder = self._folders.get(key)
         if folder is None:
-            folder = CodeFolder()
+            assert job.code_id is not None
+            folder = CodeFolder(job.code_id)
             self._folders[key] = folder
             job.session.cleanup.callback(self._background.start_soon, self._remove, key)
         async with folder.busy:

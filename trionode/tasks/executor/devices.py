@@ -55,7 +55,7 @@ class Devices:
         """The most ``gpu`` that ``choose`` can find."""
         free = self._free(taken).values()
         whole = len([share for share in free if share > 1 - ROUNDING])
-        part = max([share for share in free if share <= 1 - ROUNDING], default=0.0)
+        part = max([share for share in free if 0 < share <= 1 - ROUNDING], default=0.0)
         return max(0.0, round((whole + part) * self._gpu_per_device, 9))
 
     def _free(self, taken: Iterable[Shares]) -> Shares:

@@ -53,7 +53,15 @@ class Executor:
         self._registry = registry
         self._reports = Reports(cluster)
         results = ResultWriter(background, registry, self.end_job)
-        self.pool = Pool(cluster.me.member, background, launcher, results, self._reports, self.end_job)
+        self.pool = Pool(
+            cluster.me.member,
+            background,
+            launcher,
+            results,
+            self._reports,
+            self.end_job,
+            self._announce_spare,
+        )
         self._staging = ArgumentStaging(
             background, registry, fetcher, reading, code_folders, self.pool, self.end_job
         )
@@ -92,8 +100,12 @@ class Executor:
         return self.pool.workers + of_actors
 
     def count_foreign_jobs(self, peer: Peer) -> int:
-        """How many jobs of other owners than ``peer`` have not ended."""
-        return sum(self.active.values()) - self.active.get(peer.name, 0)
+        """How many jobs of other owners than ``peer`` have not ended, and do not wait for other tasks."""
+        count = sum(self.active.values()) - self.active.get(peer.name, 0)
+        return count - self.pool.waiting.count_but(peer.name)
+
+    def _announce_spare(self) -> None:
+        self.actors.announce()
 
     async def run(self) -> None:
         """Refill the workers and report outcomes, once for all the jobs that ended in one turn of the loop."""
@@ -232,6 +244,8 @@ class Executor:
                 self._reports.add(owner, Outcome(key, JobEnding.NOT_STARTED))
             elif job.outcome is not None:
                 self._reports.add(owner, job.outcome)
+        if expected:
+            self.pool.waiting.tell(owner)
         self._reports.send_outcomes()
 
     def on_down(self, peer: Peer) -> None:

@@ -33,7 +33,7 @@ class IdleWorkers:
     def _spare(self) -> list[Worker]:
         """The most recently used come first."""
         idle = sorted(self._all(), key=lambda worker: worker.idle_s)
-        busy_count = len([worker for worker in self._workers if worker.busy])
+        busy_count = len([worker for worker in self._workers if worker.busy and not worker.is_waiting])
         return idle[max(0, self._size - busy_count) :]
 
     def find(self, setting: Setting) -> Worker | None:

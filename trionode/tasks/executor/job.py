@@ -32,8 +32,8 @@ class Job:
 
     __slots__ = (
         "arguments", "came_back", "code", "drafts", "failed_starts", "fetch", "function", "key", "lease_numbers",
-        "line", "outcome", "outcome_once_stopped", "owner", "recalled", "request", "result_pins", "serial",
-        "session", "spec", "stage", "staging_scope", "unwanted",
+        "line", "needs", "outcome", "outcome_once_stopped", "owner", "recalled", "request", "result_pins",
+        "serial", "session", "spec", "stage", "staging_scope", "unwanted",
     )  # fmt: skip
 
     def __init__(self, session: ServedSession, request: JobRequest, function: Blob | None) -> None:
@@ -43,8 +43,8 @@ class Job:
         self.spec = request.spec
         self.key = request.results[0]
         self.function = function  # None if it is large, and so among the arguments.
-        # See ``JobQueue``.
-        self.line = tuple([name for name, amount in self.spec.resources.items() if amount])
+        self.needs = tuple([name for name, amount in self.spec.resources.items() if amount])
+        self.line = (self.spec.depth, self.needs)  # See ``JobQueue``.
         self.stage = JobStage.STAGING
         self.failed_starts = 0  # How many workers were started for it, and never became ready.
         self.recalled = False  # The owner wants it back, if it has not started.

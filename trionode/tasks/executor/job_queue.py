@@ -6,11 +6,13 @@ from collections.abc import Container
 
 from .job import Job
 
-Line = tuple[str, ...]  # The names of the resources that a line's jobs need.
+Line = tuple[
+    int, tuple[str, ...]
+]  # The depth of a line's jobs, and the names of the resources that they need.
 
 
 class JobQueue:
-    """Has a line for each set of resources, whatever their amounts, so the lines are few.
+    """Has a line for each depth and set of resources, whatever their amounts, so the lines are few.
 
     A job that cannot start holds up the later ones that need the same resources, or small jobs could starve a
     large one. So only the first of each line is ever looked at.

@@ -3,6 +3,9 @@
 A worker runs one job at a time, and only jobs with its own setting. If no such worker is idle, one is started.
 Jobs that their owner expects to be quick may also be *pipelined*: sent to a busy worker, to wait inside it. If
 the one ahead turns out to be slow, they are recalled and queued here again.
+
+A job that waits for other tasks lends out its place and its ``cpu``. It takes them back the moment that its wait
+ends, even if they are in use: to hold it up could deadlock, since the borrower may be waiting for it in turn.
 """
 
 import logging
@@ -14,17 +17,19 @@ from ...concurrency import Background
 from ...errors import ConfigError, WorkerCrashedError
 from ...wire.peer_messages import Member, Outcome
 from ...wire.work import Resources
-from ..capacity import ROUNDING, fits, total_resources
+from ..capacity import ROUNDING, total_resources
 from .devices import Devices, Shares, find_devices
 from .idle_workers import IdleWorkers
 from .job import Job, JobStage
 from .job_queue import JobQueue, Line
+from .nesting import Admission
 from .process import Launcher
 from .reports import Reports
 from .reservations import Reservation, Reservations
 from .results import ResultWriter
 from .sessions import ServedSession
 from .setting import Setting, setting_for
+from .waiting import WaitingJobs, kept_while_waiting
 from .worker_link import PIPELINE_JOBS, Worker, start_process
 
 log = logging.getLogger("trionode")
@@ -37,7 +42,7 @@ _START_AGAIN_S = 0.1  # Times the number of failed starts, up to that many.
 class Pool:
     """Owns the workers, and the queue of jobs whose arguments are ready.
 
-    The running jobs are never more than the node's ``workers``, and never take more resources than actors leave.
+    A job starts only if the running ones leave it one of the node's ``workers``, and they and the actors its resources.
     Each worker has a task in the node's background. ``schedule`` never waits, so any task may call it.
     """
 
@@ -49,9 +54,11 @@ class Pool:
         results: ResultWriter,
         reports: Reports,
         end_job: Callable[[Job, Outcome], None],
+        announce_spare: Callable[[], None],
     ) -> None:
         self.workers: list[Worker] = []  # Oldest first. One stays here until its process is gone.
         self.queue = JobQueue()
+        self.waiting = WaitingJobs(member.name, reports)
         self.idle = IdleWorkers(self.workers, member.workers)
         self._node_name = member.name
         self._size = member.workers
@@ -60,14 +67,13 @@ class Pool:
         self._devices = Devices(gpu, find_devices(gpu)) if gpu else None
         self.reservations = Reservations(totals, self._devices)
         self._waiting_actor_count = 0
-        self._waiting_actors = (
-            trio.lowlevel.ParkingLot()
-        )  # They wait for running jobs to leave their resources.
+        self._waiting_actors = trio.lowlevel.ParkingLot()  # For running jobs to leave their resources.
         self._background = background
         self._launcher = launcher
         self._results = results
         self._reports = reports
         self._end_job = end_job
+        self._announce_spare = announce_spare
         self._needs_watching = trio.lowlevel.ParkingLot()  # Woken when a job is pipelined or withdrawn.
 
     # A worker's life.
@@ -154,14 +160,20 @@ class Pool:
         free_places = self._size
         for worker in self.workers:
             if worker.busy:
-                free_places -= 1
-                # Only its first job takes any. Those behind it need the same, and take them over in turn.
-                _take_resources(worker.resources, free)
+                if not worker.is_waiting:
+                    free_places -= 1
+                _take_resources(_resources_in_use(worker), free)
+        free_places = max(0, free_places)  # Jobs that have ceased to wait may be too many.
         given_jobs: dict[Worker, None] = {}
+        admission = self._admission() if self.waiting.jobs else None
         while job is not None:
+            if admission is not None and not admission.admits(job.spec.depth):
+                self._hold_back(job, admission, held_up)
+                job = self.queue.oldest(held_up)
+                continue
             lacking = _lacking(job, free) if free_places else []
             shares: Shares | None = None
-            if free_places and not lacking and "gpu" in job.line:
+            if free_places and not lacking and "gpu" in job.needs:
                 shares = self._free_devices_for(job)
                 if shares is None:
                     lacking = ["gpu"]
@@ -172,6 +184,8 @@ class Pool:
                     given_jobs[first_of] = None
                     free_places -= 1
                     _take_resources(job.spec.resources, free)
+                    if admission is not None:
+                        admission.on_started(job.spec.depth)
             else:
                 # Not past a job or an actor that is held up, or a pipeline could keep taking what it waits for.
                 pipeline = None if held_up or self._waiting_actor_count else self._pipeline_for(job)
@@ -189,6 +203,23 @@ class Pool:
             job = self.queue.oldest(held_up)
         for worker in given_jobs:
             worker.flush()
+
+    def _admission(self) -> Admission:
+        depths = [worker.jobs[0].spec.depth for worker in self.workers if worker.jobs]
+        return Admission(self._size, len(self.waiting.jobs), depths)
+
+    def _hold_back(self, job: Job, admission: Admission, held_up: set[Line]) -> None:
+        if admission.refuses(job.spec.depth):
+            self.queue.remove(job)
+            self._end_job(job, job.failed(self.waiting.too_many(job)))
+        else:
+            held_up.add(job.line)
+
+    def tick(self) -> None:
+        job = self.queue.oldest(())
+        if job is not None and self.waiting.jobs:
+            if all(worker.is_waiting for worker in self.workers if worker.busy):
+                self.waiting.warn_if_stuck(job)
 
     def _start_job(self, job: Job, shares: Shares) -> Worker | None:
         """Returns the worker that has the job now, or None if one was needed and could not start."""
@@ -243,24 +274,28 @@ class Pool:
         return self.reservations.add(job.spec.resources, self._shares_in_use(), preference)
 
     def give_back_kept_out(self) -> None:
-        """A queued job could wait for an actor for ever, so its owner places it again."""
+        """A queued job could wait for an actor or a waiting task for ever, so its owner places it again."""
         for job in self.queue.all():
             if self._is_kept_out(job):
                 self.withdraw(job)
 
     def _is_kept_out(self, job: Job) -> bool:
-        return bool(self.reservations.all) and not fits(job.spec.resources, self.reservations.spare)
+        return self.reservations.keeps_out(job.spec.resources)
 
-    async def wait_until_vacant(self, reservation: Reservation) -> None:
+    async def wait_until_vacant(self, reservation: Reservation) -> bool:
+        """False if a waiting task holds what the actor needs, since it may be waiting for that actor."""
         self._waiting_actor_count += 1
         try:
             while not self._is_vacant(reservation):
+                if self.reservations.is_blocked_by_waiting(reservation):
+                    return False
                 await self._waiting_actors.park()
+            return True
         finally:
             self._waiting_actor_count -= 1
 
     def _is_vacant(self, reservation: Reservation) -> bool:
-        running = [worker.resources for worker in self.workers if worker.busy]
+        running = [_resources_in_use(worker) for worker in self.workers if worker.busy]
         if not self.reservations.is_vacant(reservation, running, self._shares_in_use()):
             return False
         return self.idle.clear_devices(reservation.shares, but=None)
@@ -304,6 +339,19 @@ class Pool:
     def on_ready(self) -> None:
         self.schedule()
 
+    def on_waiting(self, worker: Worker) -> None:
+        job = worker.jobs[0]
+        if worker.is_waiting:
+            self.waiting.add(job, worker.shares)
+            worker.recall()
+        else:
+            self.waiting.remove(job)
+        if kept_while_waiting(job.spec.resources):
+            self.reservations.set_held_by_waiting(self.waiting.held())
+            self._announce_spare()
+            self.give_back_kept_out()
+        self.schedule()
+
     def on_failed(self, job: Job, outcome: Outcome) -> None:
         self._end_job(job, outcome)
 
@@ -320,9 +368,14 @@ class Pool:
         self.schedule()
 
 
+def _resources_in_use(worker: Worker) -> Resources:
+    """Only its first job takes any. Those behind it need the same, and take them over in turn."""
+    return kept_while_waiting(worker.resources) if worker.is_waiting else worker.resources
+
+
 def _lacking(job: Job, free: Resources) -> list[str]:
     needs = job.spec.resources
-    return [resource for resource in job.line if needs[resource] > free[resource] + ROUNDING]
+    return [resource for resource in job.needs if needs[resource] > free[resource] + ROUNDING]
 
 
 def _take_resources(resources: Resources, free: Resources) -> None:
@@ -337,6 +390,7 @@ def _may_follow(job: Job, running: Job) -> bool:
         running.request.may_pipeline
         and running.session is job.session
         and running.spec.resources == job.spec.resources
+        and running.spec.depth == job.spec.depth
         and running.spec.env == job.spec.env
         and running.code_id == job.code_id
     )

@@ -47,7 +47,9 @@ class Process(Protocol):
 
 
 class Launcher(Protocol):
-    def start(self, env: Variables, threads: int, devices: tuple[str, ...] | None) -> Process:
+    def start(
+        self, env: Variables, threads: int, devices: tuple[str, ...] | None, is_nested: bool
+    ) -> Process:
         """Raises ``OSError`` or ``ConfigError``. A later failure ends the process before it is ready."""
 
 

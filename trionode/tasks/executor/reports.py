@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 
 from ... import limits
 from ...mesh.cluster import Cluster
-from ...wire.peer_messages import Finished, Outcome, Output
+from ...wire.peer_messages import Finished, JobsWaiting, Outcome, Output
 from ...wire.work import LogEntry
 from ..batches import BatchSender
 from .sessions import ServedSession
@@ -44,6 +44,9 @@ class Reports:
             del self._unsent[owner]
         self._send(owner, Finished(batch))
 
+    def send_waiting(self, owner: str, keys: list[bytes]) -> None:
+        self._send(owner, JobsWaiting(keys))
+
     def send_output(self, session: ServedSession, text: str) -> None:
         self._send_output(session, text)
 
@@ -63,7 +66,7 @@ class Reports:
         if peer is not None and peer.link is not None and peer.link.busy:
             await peer.link.wait_for_room()
 
-    def _send(self, owner: str, message: Finished | Output) -> None:
+    def _send(self, owner: str, message: Finished | JobsWaiting | Output) -> None:
         if owner == self._cluster.name or owner in self._cluster.peers:
             self._cluster.find(owner).send(message)
 

@@ -1,4 +1,4 @@
-"""The resources that a node's actors hold, and what they leave for anything else. No I/O and no clock."""
+"""What a node's actors and waiting tasks hold, and what they leave for anything else. No I/O and no clock."""
 
 from collections.abc import Mapping, Sequence
 
@@ -21,13 +21,29 @@ class Reservations:
     def __init__(self, totals: Resources, devices: Devices | None) -> None:
         self.all: list[Reservation] = []
         self.left = dict(totals)
-        # The most that one job can have. It is less than ``left`` if that is spread over several devices.
+        # The most that one job can have. It is less than ``left`` if that is spread over several devices, or if
+        # waiting tasks hold some: they may be waiting for that very job.
         self.spare = dict(totals)
         self._totals = totals
         self._devices = devices
+        self._held_by_waiting: list[tuple[Resources, Shares]] = []
+
+    def keeps_out(self, resources: Resources) -> bool:
+        return bool(self.all or self._held_by_waiting) and not fits(resources, self.spare)
+
+    def set_held_by_waiting(self, held: list[tuple[Resources, Shares]]) -> None:
+        self._held_by_waiting = held
+        self._count()
+
+    def is_blocked_by_waiting(self, reservation: Reservation) -> bool:
+        resources = [resources for resources, _ in self._held_by_waiting]
+        return not self.is_vacant(reservation, resources, [shares for _, shares in self._held_by_waiting])
 
     def shares(self) -> list[Shares]:
         return [reservation.shares for reservation in self.all]
+
+    def _lasting_shares(self) -> list[Shares]:
+        return self.shares() + [shares for _, shares in self._held_by_waiting]
 
     def add(
         self, resources: Resources, in_use: Sequence[Shares], preference: Mapping[str, int]
@@ -39,7 +55,7 @@ class Reservations:
         if resources.get("gpu"):
             assert self._devices is not None
             shares = self._devices.choose(resources["gpu"], [*self.shares(), *in_use], preference)
-            shares = shares or self._devices.choose(resources["gpu"], self.shares(), preference)
+            shares = shares or self._devices.choose(resources["gpu"], self._lasting_shares(), preference)
         assert shares is not None
         reservation = Reservation(resources, shares)
         self.all.append(reservation)
@@ -68,5 +84,8 @@ class Reservations:
             held = sum(reservation.resources.get(resource, 0) for reservation in self.all)
             self.left[resource] = max(0.0, round(total - held, 9))
         self.spare = dict(self.left)
+        for resources, _ in self._held_by_waiting:
+            for resource, amount in resources.items():
+                self.spare[resource] = max(0.0, round(self.spare[resource] - amount, 9))
         if self._devices is not None:
-            self.spare["gpu"] = self._devices.largest(self.shares())
+            self.spare["gpu"] = self._devices.largest(self._lasting_shares())

@@ -2,6 +2,7 @@
 
 A fork takes milliseconds, where Python and numpy take a third of a second to start. Libraries read their
 variables as they load, so there is a template for each environment and number of threads.
+Tasks that tasks submit have their own, which has imported the client too: a recursion needs a worker for each call.
 """
 
 import contextlib
@@ -26,13 +27,17 @@ from .process import OutputPipe, Process, Variables, WorkerProcess, socket_pair
 # The template finds trionode wherever the node did, and then its tasks import just as the node would.
 _BOOT = (
     "import json, sys; paths = json.loads(sys.argv[1]); sys.path[:] = paths['boot']; "
-    "from trionode.tasks.worker.template import main; sys.path[:] = paths['tasks']; main()"
+    "from trionode.tasks.worker.template import main; list(map(__import__, paths['modules'])); "
+    "sys.path[:] = paths['tasks']; main()"
 )
+_CLIENT_MODULES = ["trionode.blocking", "trionode.values.programs.encoder"]
 _HASH_SEED = "1"  # The same everywhere, so that tasks can partition by hash() and sets iterate alike.
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _UNUSED_S = 5.0  # A template with no workers waits this long for the next session like the last.
 _REAPING_S = 5.0  # Then a template that is stuck no longer holds up the end of its node.
 _OUTPUT_CHARACTERS = 2000
+
+_Key = tuple[Variables, int, bool]  # With the number of threads, and whether it is for nested tasks.
 
 
 def boot_path() -> list[str]:
@@ -60,14 +65,19 @@ class Templates:
         self._folder: str | None = None
         with contextlib.suppress(OSError):
             self._folder = os.getcwd()
-        self._templates: dict[tuple[Variables, int], Template] = {}
+        self._templates: dict[_Key, Template] = {}
 
-    def start(self, env: Variables, threads: int, devices: tuple[str, ...] | None) -> Process:
-        key = (env, threads)
+    def start(
+        self, env: Variables, threads: int, devices: tuple[str, ...] | None, is_nested: bool
+    ) -> Process:
+        key = (env, threads, is_nested)
         template = self._templates.get(key)
         if template is None or template.ending:
             folder = self._folder if self._folder and os.access(self._folder, os.X_OK) else None
-            template = Template(self._segment, self._variables(env, threads), _task_path(env), folder)
+            modules = _CLIENT_MODULES if is_nested else []
+            template = Template(
+                self._segment, self._variables(env, threads), _task_path(env), modules, folder
+            )
             self._templates[key] = template
             self._background.start_soon(self._run, key, template)
         return WorkerProcess(template, devices)
@@ -80,8 +90,8 @@ class Templates:
                 variables[name] = variables.get(name) or str(threads)
         return variables
 
-    async def _run(self, key: tuple[Variables, int], template: "Template") -> None:
-        is_plain = key == ((), 1)
+    async def _run(self, key: _Key, template: "Template") -> None:
+        is_plain = key == ((), 1, False)
         try:
             await template.run(unused_s=math.inf if is_plain else _UNUSED_S)
         finally:
@@ -98,7 +108,12 @@ class Template:
     """
 
     def __init__(
-        self, segment: Segment, environment: dict[str, str], task_path: list[str], folder: str | None
+        self,
+        segment: Segment,
+        environment: dict[str, str],
+        task_path: list[str],
+        modules: list[str],
+        folder: str | None,
     ) -> None:
         if os.name != "posix" or segment.fd is None:
             raise _no_shared_memory()
@@ -107,7 +122,7 @@ class Template:
             self._output = OutputPipe()
             our_ends.callback(self._output.close)
             childs_ends.callback(os.close, self._output.childs_fd)
-            paths = {"boot": boot_path(), "tasks": task_path}
+            paths = {"boot": boot_path(), "tasks": task_path, "modules": modules}
             # In the order that the template's ``main`` reads them.
             numbers = [request_fd, segment.fd, segment.size, os.getpid()]
             try:

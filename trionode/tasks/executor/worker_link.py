@@ -37,6 +37,7 @@ from ...wire.worker_messages import (
     Tidied,
     Tidy,
     Unlease,
+    Waiting,
     Written,
 )
 from ..capacity import DEFINED_FUNCTIONS
@@ -56,7 +57,7 @@ _STARTUP_OUTPUT_CHARACTERS = 2000
 
 def start_process(launcher: Launcher, setting: Setting) -> Process:
     try:
-        return launcher.start(setting.env, setting.threads, setting.devices)
+        return launcher.start(setting.env, setting.threads, setting.devices, setting.is_nested)
     except OSError as error:
         raise ConfigError(f"{error}{ulimits.cure(error.errno)}") from None
 
@@ -68,6 +69,9 @@ class WorkerEvents(Protocol):
 
     def on_failed(self, job: Job, outcome: Outcome) -> None:
         """The job raised, or the worker died while it ran."""
+
+    def on_waiting(self, worker: "Worker") -> None:
+        """Its first job has begun to wait for other tasks, or has ceased to."""
 
     def on_unstarted(self, jobs: list[Job]) -> None:
         """The worker gives these back, since it was recalled or has died."""
@@ -100,6 +104,7 @@ class Worker:
         self.resources: Resources = {}
         self.shares: Shares = {}
         self.leases: dict[int, Contents] = {}  # By the number that the process knows each by.
+        self.is_waiting = False  # Its first job waits for other tasks.
         self.ready = False
         self.was_ready = False  # It started properly, whatever became of it since.
         self.killed = False  # On purpose: it was not needed, or its job was unwanted or out of time.
@@ -128,11 +133,11 @@ class Worker:
     @property
     def available(self) -> bool:
         """The answer to a recall gives back all that it has not begun, so until then it gets no more jobs."""
-        return self.ready and not self._recalling
+        return self.ready and not self._recalling and not self.is_waiting
 
     @property
     def busy(self) -> bool:
-        """Whether it is one of the ``workers`` that the node may run at once."""
+        """Unless it is waiting, such a one is among the ``workers`` that the node may run at once."""
         return bool(self.jobs) or self._recalling
 
     @property
@@ -167,6 +172,7 @@ class Worker:
                 self._return_leases(job)
             self._close_leases(list(self.leases))
         self._drain_output()
+        self._set_waiting(False)
         how_it_ended = _describe_exit(status)
         if self.jobs and not self.killed:
             self._blame_first_job(status, how_it_ended)
@@ -290,6 +296,16 @@ class Worker:
             raise ProtocolError("a worker asked for room when it had no job")
         return self._results.reserve(self.jobs[0], message)
 
+    def _on_waiting(self, message: Waiting) -> None:
+        if not self.jobs:
+            raise ProtocolError("a worker waits when it has no job")
+        self._set_waiting(message.is_waiting)
+
+    def _set_waiting(self, is_waiting: bool) -> None:
+        if is_waiting != self.is_waiting:
+            self.is_waiting = is_waiting
+            self._events.on_waiting(self)
+
     def _on_results(self, message: Results) -> None:
         self._first_results += message.results
 
@@ -314,6 +330,7 @@ class Worker:
         if not self.jobs:
             raise ProtocolError("a worker ended a job that it did not have")
         self._drain_output()  # What a task printed reaches its submitter before its result does.
+        self._set_waiting(False)
         job = self.jobs.popleft()
         self.job_began_at = trio.current_time()
         job.arguments = []  # The job must not close leases that the process has kept. They are ours now.
@@ -362,6 +379,7 @@ _ROUTER = Router[Worker](
     {
         Ready: Worker._on_ready,
         Reserve: Worker._on_reserve,
+        Waiting: Worker._on_waiting,
         Results: Worker._on_results,
         Unlease: Worker._on_unlease,
         Returned: Worker._on_returned,

@@ -17,7 +17,7 @@ from ...objects.holds import Holds
 from ...objects.registry import Registry, adding
 from ...objects.series import locate_for
 from ...wire.messages import ErrorReport
-from ...wire.peer_messages import ActorLoad, Finished, JobRequest, Outcome, Output, Recall
+from ...wire.peer_messages import ActorLoad, Finished, JobRequest, JobsWaiting, Outcome, Output, Recall
 from ...wire.work import LogEntry
 from ..actors.dispatch import ActorDispatch
 from ..actors.shortage import ShortageWarnings
@@ -80,6 +80,7 @@ class Owner:
         self.routes: Routes[Peer] = {
             Finished: self._on_finished,
             Output: self._on_output,
+            JobsWaiting: self._on_jobs_waiting,
             ActorLoad: self._on_actor_load,
         }
 
@@ -132,6 +133,12 @@ class Owner:
         node = self._placement.nodes.get(peer.name)
         if node is not None:
             self._placement.set_actor_load(node, message.count, message.spare)
+            self.dispatch()
+
+    def _on_jobs_waiting(self, peer: Peer, message: JobsWaiting) -> None:
+        node = self._placement.nodes.get(peer.name)
+        if node is not None:
+            node.set_waiting(message.keys)
             self.dispatch()
 
     def _on_node_lost(self, node: WorkerNode, peer: Peer) -> None:

@@ -33,7 +33,7 @@ _LARGE_BATCH_ROUNDS = 2  # For tasks with large arguments, which take room at th
 _REMEMBERED = 4096  # The most estimates, and the most lists of eligible nodes.
 
 _Levels = tuple[tuple[str, float], ...]  # The level of each resource that a task takes.
-_Needs = tuple[str | None, str, _Levels]  # After its ``on`` and its Python.
+_Needs = tuple[str | None, str, int, _Levels]  # After its ``on``, its Python and its depth.
 _QueueKey = tuple[_Needs, str | None]  # With its home. Tasks that share these would be placed alike.
 
 
@@ -74,10 +74,9 @@ class Placement:
     def set_actor_load(self, node: WorkerNode, count: int, spare: Resources) -> None:
         node.actor_count = count
         node.spare = {resource: spare.get(resource, 0) for resource in node.totals}
-        for (
-            resource,
-            amount,
-        ) in node.spare.items():  # Or a task that fits would queue behind one that does not.
+        node.is_reduced = node.spare != node.totals
+        # Without these, a task that fits would queue behind one that does not.
+        for resource, amount in node.spare.items():
             self._add_level(resource, amount)
         self._last_rounded = ({}, ())
 
@@ -104,7 +103,7 @@ class Placement:
                 [(name, self._level(name, amount)) for name, amount in resources.items() if amount]
             )
             self._last_rounded = (resources, levels)
-        return task.on, task.python, levels
+        return task.on, task.python, task.spec.depth, levels
 
     def _level(self, resource: str, amount: float) -> float:
         levels = self._levels.get(resource, [math.inf])
@@ -116,14 +115,14 @@ class Placement:
             return
         bisect.insort(self._levels.setdefault(resource, [math.inf]), total)
         # The tasks that were rounded to the level above, and fit in the new one, move to queues of their own.
-        for ((on, python, levels), home), queue in list(self._queues.items()):
+        for ((on, python, depth, levels), home), queue in list(self._queues.items()):
             if (resource, above) not in levels:
                 continue
             smaller = deque([task for task in queue if task.spec.resources[resource] <= total])
             larger = deque([task for task in queue if task.spec.resources[resource] > total])
             lowered = tuple([(name, total if name == resource else level) for name, level in levels])
-            self._queues[(on, python, lowered), home] = smaller
-            self._queues[(on, python, levels), home] = larger
+            self._queues[(on, python, depth, lowered), home] = smaller
+            self._queues[(on, python, depth, levels), home] = larger
 
     # Estimates.
 
@@ -279,7 +278,7 @@ class Placement:
         return stuck
 
     def _should_move(self, task: Task, node: WorkerNode, now: float) -> bool:
-        if task.recalled:
+        if task.recalled or task.key in node.waiting:
             return False
         if node.bytes_to_move(task) >= limits.SMALL_BYTES:
             return False  # Its arguments were fetched for it, and nothing should move twice.
@@ -317,6 +316,6 @@ def _batch_rounds(task: Task, estimate_s: float) -> int:
 
 def _busy_for_s(node: WorkerNode, now: float) -> float:
     """Jobs that have run for a while are taken to need as long again. Other owners' jobs can only be guessed at."""
-    if node.jobs:
+    if node.load_count:
         return now - node.progressed_at
     return node.foreign_jobs * _BATCH_S

@@ -32,6 +32,7 @@ from ...wire.worker_messages import (
     Tidy,
     Unlease,
 )
+from . import enclosing
 from .garbage import Garbage
 from .logs import LogForwarder
 from .runner import Runner
@@ -115,6 +116,8 @@ class _JobLoop:
         self._runner = Runner(segment, link.reserve)
         self._logs = LogForwarder(link.send_log_entry)
         self._garbage = Garbage()
+        self._task = enclosing.EnclosingTask(link.send, link.lock)
+        enclosing.install(self._task)
         self._pid = os.getpid()
         self._last_started = 0
         self._last_recalled = 0
@@ -160,6 +163,7 @@ class _JobLoop:
             if job.serial <= self._last_recalled:
                 return
             self._last_started = job.serial
+            self._task.begin_job(job)
         self._logs.begin_task(job.spec)
         self._clock.begin_task()
         ending = self._runner.run(job)
@@ -174,6 +178,7 @@ class _JobLoop:
         if leases:
             messages.insert(0, Unlease(leases))
         with self._link.lock:
+            self._task.end_job()
             self._link.send(*messages)
 
 

@@ -15,6 +15,7 @@ from . import coroutines
 
 _TRACEBACK_CHARACTERS = 100_000
 _SUMMARY_CHARACTERS = 1000
+_PASSED_UP = "trionode.errors.TaskError: "
 
 # How NumPy, Cython and Python itself refuse to write to a buffer. A file or an attribute that is read-only
 # raises another class, and a copy would not cure it.
@@ -38,6 +39,8 @@ def describe(spec: Spec, stage: str, error: BaseException) -> TaskError:
     # A syntax error's source comes first, indented, and notes come last.
     lines = traceback.format_exception_only(error)
     summary = next((line for line in lines if not line.startswith(" ")), lines[-1])
+    if isinstance(error, TaskError):
+        summary = _first_cause(error)
     summary = summary.strip()[:_SUMMARY_CHARACTERS]
     text = f"task {spec.label} {stage}: {summary}{_cure(spec, error, trace)}\n\nOn the worker:\n{trace}"
     # A lone surrogate in the text could not be sent.
@@ -45,6 +48,12 @@ def describe(spec: Spec, stage: str, error: BaseException) -> TaskError:
     pickled = values.encode_exception(error)
     described._pickled_cause = pickled if len(pickled) <= limits.CONTROL_FRAME_BYTES else b""
     return described
+
+
+def _first_cause(error: TaskError) -> str:
+    """A child's error is passed up through any number of parents, whose names must not crowd out its cause."""
+    first_line = str(error).partition("\n")[0]
+    return _PASSED_UP + first_line.rpartition(_PASSED_UP)[2]
 
 
 def _frames_of_task(error: BaseException) -> TracebackType | None:
