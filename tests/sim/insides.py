@@ -7,13 +7,14 @@ import msgspec
 
 from trionode.names.history import kept_versions, versions_in
 from trionode.names.table import merge
+from trionode.objects.push_log import PushLog
 from trionode.store.disk.rows import NAME_ROWS, OBJECT_ROWS
 from trionode.wire.objects import ATTEMPT_BYTES, Descriptor, NameState, public_id
 
 TRANSIENT, SERVER, DATA_DIRECTORY = range(3)
 
-# An object names its owner for as long as it lives.
-_EXEMPT = Descriptor
+# An object names its owner for as long as it lives, and the status page shows the last few pushes that failed.
+_EXEMPT = Descriptor | PushLog
 
 
 def rank(life):
