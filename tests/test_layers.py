@@ -114,7 +114,19 @@ def test_the_owner_and_the_executor_know_each_other_only_by_messages(imports, si
 
 
 @pytest.mark.parametrize(
-    "integration", ["beam", "fsspec", "futures", "joblib", "_cluster", "_errors", "_sessions", "_task_group"]
+    "integration",
+    [
+        "beam",
+        "fsspec",
+        "futures",
+        "dask.scheduler",
+        "dask.chains",
+        "joblib",
+        "_cluster",
+        "_errors",
+        "_sessions",
+        "_task_group",
+    ],
 )
 def test_an_integration_uses_only_the_public_api(imports, integration):
     used = set()

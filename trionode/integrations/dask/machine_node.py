@@ -21,8 +21,8 @@ from typing import Any, NamedTuple, Self
 import msgspec
 import psutil
 
-from .. import blocking
-from ..errors import ConfigError, TrionodeError
+from ... import blocking
+from ...errors import ConfigError, TrionodeError
 
 _RESTART_S = 30.0  # A nanny has this long to replace its worker.
 _EXIT_S = 10.0

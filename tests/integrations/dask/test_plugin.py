@@ -24,8 +24,8 @@ def run_scenario(tmp_path, monkeypatch):
 
     def run(name):
         done = subprocess.run(
-            netns.private([sys.executable, str(Path(__file__).with_name("dask_scenarios.py")), name]),
-            env={**os.environ, "TMPDIR": str(tmp_path), "PYTHONPATH": str(Path(__file__).parents[2])},
+            netns.private([sys.executable, str(Path(__file__).with_name("plugin_scenarios.py")), name]),
+            env={**os.environ, "TMPDIR": str(tmp_path), "PYTHONPATH": str(Path(__file__).parents[3])},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -57,7 +57,7 @@ def test_a_bad_option_is_refused_before_any_worker_sees_it(options):
 
 def test_the_promised_names_and_signatures():
     """Add to these, and never take away."""
-    assert dask.__all__ == ["TrionodePlugin", "get_session"]
+    assert dask.__all__ == ["TrionodePlugin", "get", "get_session"]
     assert parameters(TrionodePlugin) == "*, memory=None, disk=None, port=0, tls=False, secret=None"
     assert parameters(get_session) == "client=None"
     assert TrionodePlugin.name == "trionode"

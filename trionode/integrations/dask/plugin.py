@@ -22,11 +22,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .. import blocking
-from ..errors import ClosedError, ConfigError, PeerUnreachableError, TrionodeError
-from ..net.addresses import Address, parse_address
-from ..node import check_options
-from ._dask_node import Machine, NodeUser, ProcessId, RunningNode
+from ... import blocking
+from ...errors import ClosedError, ConfigError, PeerUnreachableError, TrionodeError
+from ...net.addresses import Address, parse_address
+from ...node import check_options
+from .machine_node import Machine, NodeUser, ProcessId, RunningNode
 
 try:
     import distributed
@@ -34,8 +34,6 @@ except ModuleNotFoundError as error:
     raise ImportError(
         "trionode.integrations.dask needs the dask extra: run `pip install '.[dask]'` in a clone of trionode"
     ) from error
-
-__all__ = ["TrionodePlugin", "get_session"]
 
 _SEEDS = 4  # A new node is given this many live nodes and this many doubtful ones, and learns of the rest.
 _FIRST_NODE_S = 120.0  # A worker waits this long for the cluster's first node.

@@ -1,4 +1,4 @@
-"""Real Dask clusters. ``test_dask.py`` runs each of these functions in a private network of its own."""
+"""Real Dask clusters. ``test_plugin.py`` runs each of these functions in a private network of its own."""
 
 import os
 import signal
@@ -27,7 +27,7 @@ def node_processes():
     found = []
     for process in psutil.process_iter():  # this network has its own process ids too
         with suppress(psutil.Error):
-            if any("_dask_node" in argument for argument in process.cmdline()):
+            if any("dask.machine_node" in argument for argument in process.cmdline()):
                 found.append(process)
     return found
 
@@ -139,7 +139,7 @@ def restarts():
 
 def manual():
     """The manual's example, whose cluster is closed with the plugin still registered."""
-    text = (Path(__file__).parents[2] / "docs/dask.md").read_text()
+    text = (Path(__file__).parents[3] / "docs/dask.md").read_text()
     program = Path(tempfile.gettempdir(), "example.py")
     program.write_text(text.split("```python notest\n")[1].split("```")[0])
     subprocess.run([sys.executable, program], check=True)
