@@ -238,12 +238,10 @@ class Generator:
         for parameter in parameters(method):
             if parameter.arg not in taken:
                 conditions.append(has_default(method, parameter))
-        return [
-            f"if {' and '.join(conditions) or 'True'}:",
-            f"    result = self.{shortcut.name}({', '.join(taken)})",
-            "    if result is not NEEDS_LOOP:",
-            "        return result",
-        ]
+        attempt = f"result = self.{shortcut.name}({', '.join(taken)})\nif result is not NEEDS_LOOP:\n    return result"
+        if not conditions:
+            return [attempt]
+        return [f"if {' and '.join(conditions)}:", indent(attempt)]
 
     def _opener(self, module: Module, name: str, class_name: str) -> str:
         function = module.find(name)

@@ -84,6 +84,8 @@ IDLE_MEMORY_S = 5.0  # freed memory stays warm this long, because fresh pages co
 # Tasks.
 
 QUEUED_TASKS = 1_000_000  # callers wait beyond
+BURST_SUBMITS = 32  # a blocking session waits for its host's answer to so many in a row, and then goes ahead
+AHEAD_TASKS = 1000  # that a session has submitted without an answer; covers 50 ms of a fast submitter
 TASK_REFS = 100_000  # their descriptors travel in one message
 LISTED_FAILURES = 100  # an owner remembers this many of its failed tasks
 TASK_RETURNS = 10_000  # likewise

@@ -31,19 +31,23 @@ class Tracking:
         return answer
 
 
-async def _ids_of(refs: Sequence[Ref[Any]]) -> list[bytes]:
+async def _ids_of(context: SessionContext, refs: Sequence[Ref[Any]]) -> list[bytes]:
     """A ref of another session is not adopted, since that could wait for its task."""
     ids: list[bytes] = []
     for page in pages(refs):
         if ids:
             await trio.lowlevel.checkpoint()
-        ids += [check_live(ref)._key for ref in page]
+        for ref in page:
+            if not context.owns(ref):
+                await context.wait_until_known(check_live(ref))
+            ids.append(ref._key)
     return ids
 
 
 @asynccontextmanager
-async def _track(host: Host, refs: Sequence[Ref[Any]]) -> AsyncIterator[Tracking]:
-    answer = await host.call(Track(await _ids_of(refs)), Handle)
+async def _track(context: SessionContext, refs: Sequence[Ref[Any]]) -> AsyncIterator[Tracking]:
+    host = context.host
+    answer = await host.call(Track(await _ids_of(context, refs)), Handle)
     try:
         yield Tracking(host, answer.handle)
     finally:
@@ -94,9 +98,11 @@ class CompletionIterator:
 
 
 @asynccontextmanager
-async def open_completions(host: Host, refs: list[Ref[Any]]) -> AsyncIterator[CompletionIterator]:
+async def open_completions(
+    context: SessionContext, refs: list[Ref[Any]]
+) -> AsyncIterator[CompletionIterator]:
     """Empties ``refs``."""
-    async with _track(host, refs) as tracking:
+    async with _track(context, refs) as tracking:
         completions = CompletionIterator(tracking, refs)
         refs.clear()
         try:
@@ -120,7 +126,7 @@ async def report_tasks(context: SessionContext, objs: Sequence[Obj], progress: P
                 await trio.lowlevel.checkpoint()
         if not refs:
             return
-        async with _track(context.host, refs) as tracking:
+        async with _track(context, refs) as tracking:
             while tracking.seen < len(refs):
                 state = await tracking.next()
                 if state.has_failure:

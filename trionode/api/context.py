@@ -106,12 +106,18 @@ class SessionContext:
         adopted = ref._adopted or {}
         if self.host in adopted:
             return adopted[self.host]._key
+        await self.wait_until_known(ref)
         answer = await self.ask(ask.Adopt(ref._key), Refs)
         ours: Ref[Any] = Ref(self.host, answer.ids[0])
         # While we waited, the ref may have been released, or adopted by a third session.
         check_live(ref)
         ref._adopted = (ref._adopted or {}) | {self.host: ours}
         return ours._key
+
+    async def wait_until_known(self, ref: Ref[Any]) -> None:
+        """Another session may not yet have sent the task that makes this ref's object."""
+        if ref._host is not self.host:
+            await ref._host.burst.wait_for_confirmation(ref._key)
 
     def owns(self, obj: object) -> bool:
         """Whether this is a live ref of this session's."""

@@ -875,7 +875,7 @@ class Session:
             ClosedError: The iterator is used after its block.
         """
         refs = list(check_many(refs, "as_completed takes a list of refs"))
-        async with open_completions(self._host, refs) as completions:
+        async with open_completions(self._context, refs) as completions:
             yield completions
 
     async def wait(self, refs: Iterable[Ref[T]], count: int = 1) -> tuple[list[Ref[T]], list[Ref[T]]]:
@@ -916,6 +916,7 @@ class Session:
             ObjectNotFoundError: The ref was released.
         """
         check_live(ref)
+        await self._context.wait_until_known(ref)
         await self._ask(ask.CancelTask(ref._key), Ok)
 
     async def tasks(self) -> list[TaskInfo]:

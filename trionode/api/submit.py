@@ -23,7 +23,7 @@ from .ref import Ref
 from .task_options import TaskOptions, check_kwargs, label_of
 
 if TYPE_CHECKING:
-    from ..values.programs.encoder import TaskEncoder
+    from ..values.programs.encoder import EncodedTask, TaskEncoder
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
@@ -41,7 +41,7 @@ class PackedCall(NamedTuple):
 
 
 class TaskSubmitter:
-    """Submits one session's tasks, in the caller's task."""
+    """Submits one session's tasks, in the caller's task. Its methods that do not wait are safe from any thread."""
 
     def __init__(self, context: SessionContext) -> None:
         self._context = context
@@ -58,18 +58,61 @@ class TaskSubmitter:
 
         return TaskEncoder()
 
-    async def submit(self, options: TaskOptions, args: Sequence[object]) -> list[Ref[Any]]:
+    async def submit(
+        self, options: TaskOptions, args: Sequence[object], parts: "EncodedTask | None" = None
+    ) -> list[Ref[Any]]:
+        """``parts`` is what ``encode_briefly`` gave, if the caller has tried that."""
         context = self._context
-        packed = await self.pack_task(options, args)
+        packed = await self.pack_task(options, args, parts)
         ids = await context.ids(packed.refs) if packed.refs else []
         answer = await context.host.call(self.message(options, packed, ids), Refs)
         return [Ref(context.host, id, packed.classes + options.originals) for id in answer.ids]
 
-    async def pack_task(self, options: TaskOptions, args: Sequence[object]) -> PackedCall:
-        if options.error_types:
-            # In the call, a class of the user's is the same one on the worker as the function sees.
-            args = (options.error_types, *args)
-        return await self._pack(options.fn, args, options.kwargs, with_environment=options.method is None)
+    async def pack_task(
+        self, options: TaskOptions, args: Sequence[object], parts: "EncodedTask | None" = None
+    ) -> PackedCall:
+        if parts is None:
+            parts = await self._encode(options.fn, options.arguments(args), options.kwargs)
+        return self.pack_nowait(options, parts) or await self._pack(
+            parts, with_environment=options.method is None
+        )
+
+    def encode_briefly(self, options: TaskOptions, args: Sequence[object]) -> "EncodedTask | None":
+        """None if that takes too long for an event loop, or for a call that no time limit can cut short."""
+        encode = self._encoder.encode
+        return values.run_briefly(
+            self._context.with_code, encode, options.fn, options.arguments(args), options.kwargs
+        )
+
+    def pack_nowait(self, options: TaskOptions, parts: "EncodedTask") -> PackedCall | None:
+        """None if something has to be stored first."""
+        program, arguments, found = parts
+        is_small = program.manifest.size < limits.SMALL_BYTES and arguments.size < limits.SMALL_BYTES
+        if not is_small or program.large or len(found) > min(limits.PAGE_ITEMS, limits.TASK_REFS):
+            return None
+        refs: list[Any] = found
+        env = None
+        source = None
+        if options.method is None:
+            environment = self._context.environment
+            env = environment.variables
+            if environment.code is not None:
+                if self._source is None or not self._context.host.has_ref(self._source._key):
+                    return None
+                source = len(refs)
+                refs = [*refs, self._source]
+        function, function_blob = self._small_function(program.manifest)
+        call = Blob(arguments.kind, arguments.meta, arguments.to_bytes())
+        return PackedCall(function, function_blob, call, env, source, refs, program.classes)
+
+    def ids_nowait(self, packed: PackedCall) -> list[bytes] | None:
+        """None unless the host counts each of the task's refs as this session's."""
+        ids = []
+        for ref in packed.refs:
+            if not (self._context.owns(ref) and self._context.host.has_ref(ref._key)):
+                return None
+            ids.append(ref._key)
+        return ids
 
     def message(self, options: TaskOptions, packed: PackedCall, ids: list[bytes]) -> Submit:
         depth = self._context.host.on_submit()
@@ -96,7 +139,8 @@ class TaskSubmitter:
         needs = check_resources(resources)
         start = ActorStart(name, check_count(restarts, "restarts", 0))
 
-        packed = await self._pack(cls, args, check_kwargs(kwargs), with_environment=True)
+        parts = await self._encode(cls, args, check_kwargs(kwargs))
+        packed = await self._pack(parts, with_environment=True)
         log_level, logger_levels = LEVELS.read()
         spec = Spec(
             label,
@@ -124,20 +168,18 @@ class TaskSubmitter:
         if not callable(fn):
             raise TypeError(f"{expected} and then its arguments, not {type(fn).__name__}")
 
-    async def _pack(
-        self,
-        fn: Callable[..., Any],
-        args: Sequence[object],
-        kwargs: Mapping[str, object] | None,
-        *,
-        with_environment: bool,
-    ) -> PackedCall:
+    async def _encode(
+        self, fn: Callable[..., Any], args: Sequence[object], kwargs: Mapping[str, object] | None
+    ) -> "EncodedTask":
+        encode = self._encoder.encode
+        parts = values.run_briefly(self._context.with_code, encode, fn, args, kwargs)
+        if parts is None:
+            parts = await self._context.run_in_slices(encode, fn, args, kwargs)
+        return parts
+
+    async def _pack(self, parts: "EncodedTask", *, with_environment: bool) -> PackedCall:
         """A call of an actor goes without the session's environment, since the actor has its own."""
         context = self._context
-        encode = self._encoder.encode
-        parts = values.run_briefly(context.with_code, encode, fn, args, kwargs)
-        if parts is None:
-            parts = await context.run_in_slices(encode, fn, args, kwargs)
         program, arguments, found = parts
         # Each large variable of the program becomes an object, and takes the place of a ref.
         ref_count = len(found) + len(program.large)
@@ -187,6 +229,8 @@ class TaskSubmitter:
 
     def _small_function(self, code: Encoded) -> tuple[bytes, Blob]:
         data = code.to_bytes()
-        if self._latest is None or self._latest[1].data != data:
-            self._latest = xxh3_128_digest(data), Blob(code.kind, code.meta, data)
-        return self._latest
+        latest = self._latest  # Another thread may replace it.
+        if latest is None or latest[1].data != data:
+            latest = xxh3_128_digest(data), Blob(code.kind, code.meta, data)
+            self._latest = latest
+        return latest

@@ -4,7 +4,7 @@ import functools
 import math
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -58,6 +58,10 @@ class TaskOptions:
             self.retries = 0
             self._needs = {}
             self.fn = getattr  # A stand-in: the program is only for the user's code among the arguments.
+
+    def arguments(self, args: Sequence[object]) -> Sequence[object]:
+        """``retry_on`` travels in the call, where a class of the user's is the same one as the function sees."""
+        return (self.error_types, *args) if self.error_types else args
 
     def spec(
         self,

@@ -818,6 +818,11 @@ class Session(SessionBase):
             LimitError: The task has too many refs or ``returns``, or its name is too long.
             TimeoutError: ``timeout`` ran out.
         """
+        result = self._try_submit(
+            fn, args, kwargs, returns, retries, on, resources, name, time_limit, retry_on, copy, timeout
+        )
+        if result is not NEEDS_LOOP:
+            return result
         return cast(
             "Ref[Any] | list[Ref[Any]]",
             self._run(
@@ -998,10 +1003,9 @@ class Session(SessionBase):
             ObjectNotFoundError: A ref was released.
             TimeoutError: ``timeout`` ran out.
         """
-        if True:
-            result = self._try_wait(refs, count, timeout)
-            if result is not NEEDS_LOOP:
-                return result
+        result = self._try_wait(refs, count, timeout)
+        if result is not NEEDS_LOOP:
+            return result
         refs = self._drawn(refs)
         return self._run(lambda session: session.wait(refs, count), timeout)
 

@@ -12,11 +12,12 @@ from typing import Any, NoReturn, Self, TypeVar, cast
 
 from .. import limits
 from ..api import get, put
-from ..api.checks import check_name
+from ..api.checks import ErrorTypes, check_name
 from ..api.context import Obj
 from ..api.environment import Environment
 from ..api.ref import Ref
 from ..api.session import Session
+from ..api.task_options import TaskOptions
 from ..client.connect import Client, ClientOptions, host_address, run_client
 from ..client.shortcut import PATIENCE_S
 from ..errors import ClosedError
@@ -25,7 +26,7 @@ from ..node import Node, check_options, run_node
 from ..tasks.code.entries import Code
 from ..wire.work import Blob
 from ..world import World
-from . import polls
+from . import polls, submits
 from .iterators import Opener, open_iterator
 from .pickling import NODE_REFUSAL, PicklableClient
 from .portal import Portal
@@ -99,7 +100,9 @@ class SessionBase:
     # The generated methods call these.
 
     def _run(self, work: Callable[[Session], Awaitable[T]], timeout: float | None) -> T:
-        return self._current_portal(timeout).run(work, timeout)
+        portal = self._current_portal(timeout)
+        portal.session._host.burst.end()
+        return portal.run(work, timeout)
 
     def _iterate(self, opener: Opener, timeout: float | None) -> AbstractContextManager[Iterator[Ref[Any]]]:
         return open_iterator(lambda: self._current_portal(None), opener, timeout)
@@ -139,6 +142,7 @@ class SessionBase:
     ) -> Any:
         """``wait`` makes no difference here, since a name that is missing goes the usual way."""
         context = self._current_portal(timeout).session._context
+        context.host.burst.end()
         contents = None
         if keys is not None or rows is not None:
             pass  # A part always needs the event loop.
@@ -158,6 +162,30 @@ class SessionBase:
             return NEEDS_LOOP  # type: ignore[no-any-return]
         objs = self._drawn(objs)
         return self._run(lambda session: polls.get_many(session, objs, copy), polls.ANSWER_S)
+
+    def _try_submit(
+        self,
+        fn: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any] | None,
+        returns: int | None,
+        retries: int,
+        on: str | None,
+        resources: Mapping[str, float] | None,
+        name: str | None,
+        time_limit: float | None,
+        retry_on: ErrorTypes,
+        copy: bool,
+        timeout: float | None,
+    ) -> Ref[Any] | list[Ref[Any]]:
+        if not _is_patient(timeout):
+            return NEEDS_LOOP  # type: ignore[no-any-return]
+        portal = self._current_portal(timeout)
+        portal.check_caller()
+        portal.session._tasks.check_callable(fn, "submit takes a function")
+        options = TaskOptions(fn, kwargs, returns, retries, on, resources, name, time_limit, retry_on, copy)
+        refs = submits.submit(portal, options, args, timeout)
+        return refs[0] if returns is None else refs
 
     def _try_wait(
         self, refs: Iterable[Ref[T]], count: int, timeout: float | None

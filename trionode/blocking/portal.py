@@ -157,10 +157,13 @@ class Portal:
             with contextlib.suppress(trio.RunFinishedError):
                 self._token.run_sync_soon(action, *args)
 
-    def run(self, work: Callable[[Any], Awaitable[T]], timeout: float | None) -> T:
-        """Run ``work(session)`` in the session's thread, and wait for it."""
+    def check_caller(self) -> None:
         if threading.current_thread() is self._thread:
             raise RuntimeError("a progress callback cannot call the session that it reports on")
+
+    def run(self, work: Callable[[Any], Awaitable[T]], timeout: float | None) -> T:
+        """Run ``work(session)`` in the session's thread, and wait for it."""
+        self.check_caller()
         call: PortalCall[T] = PortalCall(timeout)
         try:
             self.begin(call, work)

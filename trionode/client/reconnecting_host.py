@@ -21,6 +21,7 @@ from ..errors import (
     PeerUnreachableError,
     TrionodeError,
 )
+from ..host.burst import Burst
 from ..host.interface import Host
 from ..net.link import M, OnProgress
 from ..store.copy import Contents
@@ -93,7 +94,7 @@ class ReconnectingHost(Host):
 
     def has_ref(self, id: bytes) -> bool:
         link = self._link
-        return link is not None and not link.has_ended and id in link.held
+        return link is not None and not link.has_ended and (id in self.burst.unsent or id in link.held)
 
     @contextmanager
     def patiently(self) -> Iterator[None]:
@@ -108,6 +109,8 @@ class ReconnectingHost(Host):
     def use(self, remote: RemoteHost) -> None:
         link = HostLink(remote, 0 if self._link is None else self._link.number + 1)
         self._link = link
+        self.burst.send()  # Its tasks have ended with their link, but their refs must be counted.
+        self.burst = Burst(partial(self._submit_ahead, link), remote.call)
         self.name = remote.name
         remote.link.start_soon(remote.run_sweeper)
         remote.link.start_soon(self._take_refs_again, link)
@@ -161,6 +164,7 @@ class ReconnectingHost(Host):
 
     def close(self) -> None:
         self.closed = True
+        self.burst.close()
         if self._link is not None:
             self._link.remote.close()
         self._link_changed.unpark_all()
@@ -170,6 +174,10 @@ class ReconnectingHost(Host):
     def _count_refs(self, link: HostLink, ids: list[bytes]) -> None:
         self._refs.add(ids)
         link.hold(ids)
+
+    def _submit_ahead(self, link: HostLink, message: ask.SubmitAhead) -> None:
+        self._count_refs(link, message.ids)
+        link.remote.tell(message)
 
     def _key_on(self, link: HostLink, key: K) -> K:
         """A published result goes by its object's id, once the link that had its task has ended."""
@@ -333,7 +341,7 @@ class ReconnectingHost(Host):
         return await self._on_link(work, [id], is_read=True)
 
     def get_directly(self, key: bytes | str, *, may_wait: bool) -> Contents | None:
-        """There is no ``put_directly`` to match, because refs are counted only on the event loop."""
+        """No put or submit goes directly, because refs are counted only on the event loop."""
         link = self._link
         return None if link is None else link.remote.get_directly(key, may_wait=may_wait)
 

@@ -1,5 +1,7 @@
 """The host of a client: a node at the other end of a link, whose memory it maps if it can."""
 
+import math
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing, suppress
 from functools import partial
@@ -41,7 +43,7 @@ class RemoteHost(Host):
     """Owns a client's link, its push scheduler, its shortcut and its mapping of the host's arena.
 
     ``run`` serves the link, whose nursery has all the other tasks. Calls run in their callers' tasks, and
-    ``get_directly`` and ``put_directly`` in any thread. Once the link has ended, every call raises.
+    the ``_directly`` ones in any thread. Once the link has ended, every call raises.
     """
 
     def __init__(self, stream: Stream, identity: Identity, run_thread: RunThread) -> None:
@@ -109,6 +111,7 @@ class RemoteHost(Host):
 
     def close(self) -> None:
         self.closed = True
+        self.burst.close()
         self.segment = (
             None  # Views keep it, and with it the lock that shows the host that we still have some.
         )
@@ -240,7 +243,9 @@ class RemoteHost(Host):
         contents = self._recall(key)
         if contents is not None or not may_wait:
             return contents
-        answer = self._call_directly(ask.Get([ask.wrap(key)], False))
+        # A task that waits for another must do so the usual way, which lends out its cpu.
+        waits_for_task = isinstance(key, bytes) and self.waits is None
+        answer = self._call_directly(ask.Get([ask.wrap(key)], waits_for_task))
         if not isinstance(answer, Values):
             return None
         blob = answer.values[0].blob
@@ -256,11 +261,28 @@ class RemoteHost(Host):
         self._remember(answer.ids[0], blob)
         return answer.ids[0]
 
-    def _call_directly(self, message: Message) -> Message | None:
+    def submit_directly(self, message: ask.Submit, timeout: float | None) -> list[bytes] | None:
+        """The task would run twice if it were submitted again, so this waits for the answer, however late."""
+        if not self.burst.is_settled:
+            return None
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+
+        def check_patience() -> None:
+            if self.link.closed:
+                raise self._lost()
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"the call did not finish within {timeout} s")
+
+        answer = self._call_directly(message, check_patience)
+        return answer.ids if isinstance(answer, Refs) else None
+
+    def _call_directly(
+        self, message: Message, check_patience: Callable[[], None] | None = None
+    ) -> Message | None:
         if self.link.closed:
             return None
         if self._shortcut is not None:
-            return self._shortcut.call(message)
+            return self._shortcut.call(message, check_patience)
         if not self._shortcut_wanted:
             self._shortcut_wanted = True
             self._soon(self._shortcut_due.set)
@@ -287,7 +309,8 @@ class RemoteHost(Host):
     def _on_late_answer(self, answer: Message) -> None:
         """This runs in any thread, so it cannot use the link."""
         if isinstance(answer, Refs):
-            self.end_ref(answer.ids[0])
+            for id in answer.ids:
+                self.end_ref(id)
 
 
 def _ignore(host: RemoteHost, message: Message) -> None:

@@ -1,7 +1,8 @@
 """A second connection to a host on this machine, on which a blocking caller makes its own round trip.
 
 Handing a small call to the event loop's thread and back costs several times the call. The host answers here
-only what it can at once. On any other answer, or none, the caller asks again the usual way.
+only what it can at once, or within milliseconds. On any other answer, the caller asks again the usual way. It does
+so with no answer too, unless the question must not be asked twice.
 """
 
 import select
@@ -10,7 +11,7 @@ import threading
 from collections.abc import Callable
 
 from .. import limits
-from ..errors import ProtocolError
+from ..errors import PeerUnreachableError, ProtocolError
 from ..wire.frames import HEADER_BYTES, FrameParser
 from ..wire.messages import Dialect, Message, encode
 
@@ -40,8 +41,12 @@ class Shortcut:
         # cleared before that leaves the socket, so an interruption cannot leave it set for good.
         self._overdue = False
 
-    def call(self, message: Message) -> Message | None:
-        """None if there is no prompt answer."""
+    def call(self, message: Message, check_patience: Callable[[], None] | None = None) -> Message | None:
+        """None if there is no prompt answer.
+
+        With ``check_patience``, None means that the host was not asked. Once it has been, this waits for the
+        answer, and calls that function now and then, which may raise.
+        """
         if self._lock.locked():
             return None
         with self._lock:
@@ -50,38 +55,54 @@ class Shortcut:
                     self._clear_late_answers()
                 if self._overdue or self._socket.fileno() < 0:
                     return None
-                return self._ask(message)
+                self._ask(message)
             except (OSError, ProtocolError):
                 self._socket.close()
                 return None
+            if check_patience is None:
+                return self._wait_for_answer()
+            while (answer := self._wait_for_answer()) is None:
+                check_patience()
+                if self._socket.fileno() < 0:
+                    raise PeerUnreachableError(
+                        "the connection to the host ended during this call, which may have taken effect: "
+                        "check that the host is running"
+                    )
+            return answer
 
     def clear_late_answers(self) -> None:
         """Called now and then, so that what a late answer holds is given back even if no call follows."""
-        if self._lock.locked():
+        if not self._lock.acquire(blocking=False):  # The event loop must never wait for a caller.
             return
-        with self._lock:
-            try:
-                self._clear_late_answers()
-            except (OSError, ProtocolError):
-                self._socket.close()
+        try:
+            self._clear_late_answers()
+        except (OSError, ProtocolError):
+            self._socket.close()
+        finally:
+            self._lock.release()
 
     def close(self) -> None:
         with self._lock:
             self._socket.close()
 
-    def _ask(self, message: Message) -> Message | None:
+    def _ask(self, message: Message) -> None:
         self._last_number += 1
         frame = encode(self._last_number, message)
         if self._socket.send(frame) < len(frame):
             raise ConnectionError("the host is not reading")
-        while self._poll.poll(1000 * PATIENCE_S):
-            received = self._receive()
-            if received is None:
-                break
-            number, answer = received
-            if number == self._last_number:
-                return answer
-            self._on_unwanted(answer)
+
+    def _wait_for_answer(self) -> Message | None:
+        try:
+            while self._poll.poll(1000 * PATIENCE_S):
+                received = self._receive()
+                if received is None:
+                    break
+                number, answer = received
+                if number == self._last_number:
+                    return answer
+                self._on_unwanted(answer)
+        except (OSError, ProtocolError):
+            self._socket.close()
         self._overdue = True
         return None
 
@@ -96,9 +117,12 @@ class Shortcut:
         parser.clear()
         space = parser.space()
         try:
-            parser.received(self._socket.recv_into(space, 0, socket.MSG_PEEK))
+            count = self._socket.recv_into(space, 0, socket.MSG_PEEK)
         except BlockingIOError:
             return None
+        if not count:
+            raise ConnectionResetError("closed by the host")
+        parser.received(count)
         body = parser.next_frame()
         if body is None:
             return None

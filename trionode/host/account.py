@@ -38,6 +38,8 @@ class Account:
         self.refs = IdTable[int]()  # how many it has to each object or result
         self.handles: dict[int, object] = {}
         self.env: dict[str, str] | None = None  # its ``env=``, which all its tasks share
+        self.lent_ids: set[bytes] = set()  # for the results of the tasks that it submits ahead
+        self.was_refused = False  # one of those tasks, since it last borrowed ids
         self._resolver = resolver
         self._closers: dict[int, Callable[[], object]] = {}
         self._handle_numbers = itertools.count(1)

@@ -13,6 +13,8 @@ from ..mesh.router import Router
 from ..net.link import Answer, Link
 from ..net.stream import Stream
 from ..objects.keep import progress_to
+from ..tasks.owner.graph import Graph
+from ..tasks.owner.task import Result
 from ..upkeep.stopping import Stopper
 from ..wire import client_messages as ask
 from ..wire.messages import Message
@@ -21,6 +23,7 @@ from .account import Account, Accounts, Caller
 from .downloads import Downloads
 from .interface import DIALECT
 from .new_objects import NewObjects
+from .resolver import Resolver
 from .uploads import Uploads
 
 log = logging.getLogger("trionode")
@@ -30,6 +33,7 @@ _OUTPUT_BYTES = (
     8 * limits.MiB
 )  # Of tasks' output that waits for a client that does not read. More is dropped.
 _LABEL_CHARACTERS = 200
+_QUICK_TASK_S = 0.005  # A get on the shortcut waits so long for its task. Beyond, the usual way adds little.
 
 
 class ClientConnection:
@@ -47,6 +51,8 @@ class ClientConnection:
         stopper: Stopper,
         background: Background,
         accounts: Accounts,
+        graph: Graph,
+        resolver: Resolver,
         session_router: Router[Caller],
         new_objects: NewObjects,
         open_downloads: Callable[[Account, Link], Downloads],
@@ -55,6 +61,8 @@ class ClientConnection:
         self.account = accounts.open("a client", self._print)
         self._timing = cluster.timing
         self._started = started
+        self._graph = graph
+        self._resolver = resolver
         self._store = new_objects.store
         self._session_router = session_router
         self._downloads = open_downloads(self.account, self.link)
@@ -68,6 +76,9 @@ class ClientConnection:
         self._listing_slots = trio.Semaphore(_LISTINGS)
         self._unacknowledged_s = 0.0
         self._shortcut: Link | None = None
+        self._has_printed = (
+            False  # Since its last get on the link, so the client may not have shown that yet.
+        )
 
     def tick(self) -> None:
         """A client may block for as long as it likes, but its machine still acknowledges our beats."""
@@ -83,10 +94,13 @@ class ClientConnection:
             self.link.send(ask.Beat())
 
     def _print(self, output: str | LogEntry) -> None:
+        self._has_printed = True
         if self.link.backlog_bytes < _OUTPUT_BYTES:
             self.link.send(ask.Printed(output))
 
     def _handle(self, message: Message) -> Answer:
+        if type(message) is ask.Get:
+            self._has_printed = False
         progress = progress_to(self.link, getattr(message, "progress", 0))
         return self._router.dispatch(Caller(self.account, progress), message)
 
@@ -113,11 +127,13 @@ class ClientConnection:
             return page
 
     # The client's second connection, on which a thread blocks for each answer: see ``client/shortcut.py``.
-    # Whatever cannot be answered at once gets ``Ok``, which sends the client back to its link.
+    # Whatever cannot be answered soon gets ``Ok``, which sends the client back to its link.
 
     async def serve_shortcut(self, stream: Stream) -> None:
         self.close_shortcut()
-        router = Router[Caller]({ask.PutSmall: self._put_at_once, ask.Get: self._downloads.get_small_at_once})
+        router = Router[Caller](
+            {ask.PutSmall: self._put_at_once, ask.Submit: self._submit_at_once, ask.Get: self._get_soon}
+        )
         self._shortcut = Link(
             stream, DIALECT, partial(router.dispatch, Caller(self.account)), self.link.label
         )
@@ -131,3 +147,27 @@ class ClientConnection:
         if len(message.blobs) == 1 and self._store.has_room(len(message.blobs[0].data)):
             return self._session_router.dispatch(caller, message)
         return None
+
+    def _submit_at_once(self, caller: Caller, message: ask.Submit) -> Answer:
+        if self._graph.pending < limits.QUEUED_TASKS:
+            return self._session_router.dispatch(caller, message)
+        return None
+
+    def _get_soon(self, caller: Caller, message: ask.Get) -> Answer:
+        if message.wait and len(message.keys) == 1 and isinstance(message.keys[0], bytes):
+            result = self._graph.results.get(message.keys[0])
+            if result is not None and not result.has_ended:
+                return self._get_after_task(caller, message, result)
+        return self._get_at_once(caller, message)
+
+    async def _get_after_task(self, caller: Caller, message: ask.Get, result: Result) -> ask.Values | None:
+        if result.refs and not result.has_ended:  # Either may have changed before this task began.
+            with trio.move_on_after(_QUICK_TASK_S):
+                await self._resolver.wait_for_task(result)
+        return self._get_at_once(caller, message)
+
+    def _get_at_once(self, caller: Caller, message: ask.Get) -> ask.Values | None:
+        """A result must not overtake what its task printed, which travels on the link."""
+        if self._has_printed:
+            return None
+        return self._downloads.get_small_at_once(caller, message)

@@ -18,10 +18,11 @@ from ..tasks.logs import emit
 from ..tasks.worker.enclosing import enclosing_task
 from ..values import Payload
 from ..wire import client_messages
-from ..wire.client_messages import Drop
+from ..wire.client_messages import Drop, Submit
 from ..wire.messages import Dialect, Message
 from ..wire.objects import Descriptor
 from ..wire.work import Blob, LogEntry
+from .burst import Burst
 from .waits import WaitWatch
 
 T = TypeVar("T")
@@ -46,6 +47,7 @@ class Host(ABC):
         self.pid = os.getpid()  # A forked child inherits this object, but not its event loop.
         task = enclosing_task()
         self.waits = None if task is None else WaitWatch(task)  # Only a session inside a task has one.
+        self.burst = Burst(self.tell, self.call)
         self._token = trio.lowlevel.current_trio_token()
         self._ended_refs: deque[bytes] = deque()
         self._ended_handles: deque[int] = deque()
@@ -102,11 +104,15 @@ class Host(ABC):
     # For blocking callers, from any thread. None means that the call needs the event loop after all.
 
     def get_directly(self, key: bytes | str, *, may_wait: bool) -> Contents | None:
-        """A small value. With ``may_wait``, the thread may block for a round trip of a few milliseconds."""
+        """A small value. With ``may_wait``, the thread may block for a few milliseconds, also for a task."""
         return None
 
     def put_directly(self, blob: Blob) -> bytes | None:
         """The id of the new object, which the session has a ref to."""
+        return None
+
+    def submit_directly(self, message: Submit, timeout: float | None) -> list[bytes] | None:
+        """The ids of the task's results, which the session has refs to. With None, it was not submitted."""
         return None
 
     def closed_error(self) -> ClosedError:
@@ -147,6 +153,10 @@ class Host(ABC):
 
     def _sweep(self, *, call_follows: bool) -> None:
         drop = Drop(_take_page(self._ended_refs), _take_page(self._ended_handles))
+        if (
+            self.burst.unsent
+        ):  # Only now, so that this has every task that was submitted before those refs ended.
+            self.burst.send()
         self.tell(drop, call_follows=call_follows)
 
     async def _begin(self) -> None:
@@ -157,6 +167,8 @@ class Host(ABC):
             await trio.lowlevel.checkpoint()
         if self.closed:
             raise self.closed_error()
+        if self.burst.unsent:
+            self.burst.send()
         if self._ended_refs or self._ended_handles:
             self._sweep(call_follows=True)
 

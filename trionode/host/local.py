@@ -41,6 +41,7 @@ class LocalHost(Host):
     async def close(self) -> None:
         """Calls from tasks that outlive the node's block end with ``ClosedError``."""
         self.closed = True
+        self.burst.close()
         for scope in self._calls:
             scope.cancel()
         while self._calls:

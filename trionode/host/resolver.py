@@ -84,7 +84,7 @@ class Resolver:
         result.watchers = tuple([other for other in result.watchers if other is not watcher])
         self.unref(result)
 
-    async def _wait_for_task(self, result: Result) -> None:
+    async def wait_for_task(self, result: Result) -> None:
         ended = trio.Event()
 
         def on_end(result: Result) -> None:
@@ -106,7 +106,7 @@ class Resolver:
                 )
             record = result.record
             if record is None:
-                await self._wait_for_task(result)
+                await self.wait_for_task(result)
             elif self._fetcher.is_reachable(record) or not self._rebuild(result, record):
                 return record
 

@@ -8,28 +8,31 @@ import trio
 from msgspec.structs import replace
 
 from .. import limits
-from ..errors import ProtocolError
+from ..errors import ObjectNotFoundError, ProtocolError, UnschedulableError
 from ..mesh.router import Routes
 from ..net.link import Answer, M
-from ..objects.registry import Record
+from ..objects.registry import Record, Registry
 from ..tasks.owner.owner import Owner
 from ..tasks.owner.task import Result, Task
 from ..wire import client_messages as ask
 from ..wire.client_messages import Refs
-from ..wire.messages import Message
+from ..wire.messages import ErrorReport, Message
 from ..wire.objects import pages
 from .account import Account, Caller
 from .resolver import Resolver
 
 
 class TaskCalls:
-    def __init__(self, resolver: Resolver, owner: Owner) -> None:
+    def __init__(self, registry: Registry, resolver: Resolver, owner: Owner) -> None:
         self.routes: Routes[Caller] = {
             ask.Submit: partial(self._when_room, self._submit),
             ask.SubmitMany: partial(self._when_room, self._submit_many),
+            ask.BorrowIds: self._on_borrow_ids,
+            ask.SubmitAhead: self._on_submit_ahead,
             ask.CancelTasks: self._on_cancel_tasks,
             ask.Wait: self._on_wait,
         }
+        self._registry = registry
         self._resolver = resolver
         self._owner = owner
 
@@ -61,6 +64,35 @@ class TaskCalls:
             submit = _with_call(submit, further)
             tasks.append(make_task(self._resolver, account, submit))
         return ask.Submitted([account.take_over_ref(id) for task in tasks for id in self._owner.submit(task)])
+
+    def _on_borrow_ids(self, caller: Caller, message: ask.BorrowIds) -> ask.LentIds:
+        account = caller.account
+        was_refused = account.was_refused
+        account.was_refused = False
+        # The tasks that are on their way, and those that the new ids allow, must all fit.
+        if was_refused or self._owner.graph.pending + limits.AHEAD_TASKS > limits.QUEUED_TASKS:
+            return ask.LentIds([], may_go_on=False)
+        ids = [self._registry.new_id() for _ in range(limits.AHEAD_TASKS - len(account.lent_ids))]
+        account.lent_ids.update(ids)
+        return ask.LentIds(ids, may_go_on=True)
+
+    def _on_submit_ahead(self, caller: Caller, message: ask.SubmitAhead) -> None:
+        account = caller.account
+        if len(message.ids) != len(message.submits):
+            raise ProtocolError("the tasks that are submitted ahead do not match their ids")
+        function = None
+        for id, submit in zip(message.ids, message.submits, strict=True):
+            if id not in account.lent_ids or submit.spec.returns is not None or submit.spec.start is not None:
+                raise ProtocolError("a task cannot be submitted ahead, or its id was not lent")
+            account.lent_ids.remove(id)
+            function = submit.function or function
+            submit.function = function
+            try:
+                self._owner.submit(make_task(self._resolver, account, submit), [id])
+            except (UnschedulableError, ObjectNotFoundError) as error:
+                self._owner.graph.add_refused(id, ErrorReport.of(error))
+                account.was_refused = True
+            account.take_over_ref(id)
 
     def _on_cancel_tasks(self, caller: Caller, message: ask.CancelTasks) -> None:
         tasks = []

@@ -16,7 +16,7 @@ from ..wire.messages import Message
 T = TypeVar("T")
 
 # These never wait for a task, however long they take.
-_SELF_CONTAINED = (ask.PutSmall, ask.Begin, ask.AskCredit, ask.Seal, ask.Download, ask.List)
+_SELF_CONTAINED = (ask.PutSmall, ask.Begin, ask.AskCredit, ask.Seal, ask.Download, ask.List, ask.BorrowIds)
 
 
 class WaitWatch:

@@ -139,7 +139,7 @@ class Seal(Message, tag="seal"):
 
 
 class Get(Message, tag="get"):
-    """→ Values, for as many of the first objects as fit one message"""
+    """→ Values, for as many of the first objects as fit one message. On a shortcut, ``wait`` is for a task."""
 
     keys: list[Key]
     wait: bool
@@ -365,6 +365,25 @@ class Submitted(Message, tag="submitted"):
     """Like ``Refs``. A session whose caller has left cancels these tasks."""
 
     ids: list[Id]
+
+
+class BorrowIds(Message, tag="borrow_ids"):
+    """Ask for ids to give to results, in ``SubmitAhead``. The answer also confirms those before it. → LentIds"""
+
+
+class LentIds(Message, tag="lent_ids"):
+    ids: list[Id]
+    may_go_on: bool  # false near the limit of tasks, or if one was refused since the last answer
+
+
+class SubmitAhead(Message, tag="submit_ahead"):
+    """Tasks with one result each, under lent ids. The session now has a ref to each, and any error is that result's.
+
+    A task comes without its function if the one before it has the same.
+    """
+
+    ids: list[Id]
+    submits: Annotated[list[Submit], Meta(max_length=limits.PAGE_ITEMS)]
 
 
 class CancelTasks(Message, tag="cancel_tasks"):

@@ -47,9 +47,11 @@ class Graph:
         self._functions: dict[bytes | int, Blob] = {}
         self._unwanted: list[Task] = []  # Rebuilds under way that nobody needs any more.
 
-    def add(self, task: Task) -> list[bytes]:
-        """Returns the ids of its results, with one ref to each."""
-        task.results = tuple([Result(self._registry.new_id(), task) for _ in range(task.spec.returns or 1)])
+    def add(self, task: Task, ids: list[bytes] | None = None) -> list[bytes]:
+        """Returns the ids of its results, with one ref to each. They are new, unless they are given."""
+        if ids is None:
+            ids = [self._registry.new_id() for _ in range(task.spec.returns or 1)]
+        task.results = tuple([Result(id, task) for id in ids])
         for result in task.results:
             self.results[result.id] = result
         task.wanted = len(task.results)
@@ -62,10 +64,14 @@ class Graph:
                 self._registry.ref(input)
             elif input.task is not None:
                 input.task.wanted += 1
-        ids = [result.id for result in task.results]
         self._activate(task)
         self.await_inputs(task)
         return ids
+
+    def add_refused(self, id: bytes, failure: ErrorReport) -> None:
+        """The result, with one ref, of a task that could not be added."""
+        self.results[id] = Result(id, None, failure=failure)
+        self.failed += 1
 
     def tasks_of(self, submitter: int) -> list[Task]:
         """Those that have not ended, oldest first."""

@@ -84,13 +84,13 @@ class Owner:
             ActorLoad: self._on_actor_load,
         }
 
-    def submit(self, task: Task) -> list[bytes]:
+    def submit(self, task: Task, ids: list[bytes] | None = None) -> list[bytes]:
         """Returns the ids of its results, with one ref to each. Raises if no node could run it."""
         if task.spec.method is None:
             self._nodes.check(task)
         else:
             self._actors.add_call(task)
-        ids = self.graph.add(task)
+        ids = self.graph.add(task, ids)
         if self._placement.has_news or self._actors.has_news:
             # A busy node gets it with the next batch, and not in a message of its own.
             self.dispatch(ahead=False)
