@@ -92,10 +92,10 @@ def no_op(number: int) -> int:
     return number
 
 
-async def run_tasks(session: Any, count: int) -> float:
+async def run_tasks(session: Any, count: int, by_map: bool = False) -> float:
     """Seconds to submit ``count`` no-op tasks and get all the results."""
     started = perf_counter()
-    if hasattr(session, "map"):  # Dask's own way to submit many is much faster than a loop
+    if by_map:
         refs = await session.map(no_op, range(count))
     else:
         refs = [await session.submit(no_op, number) for number in range(count)]

@@ -10,6 +10,7 @@ from itertools import count
 from typing import Any
 
 import ray
+from ray.actor import ActorMethod
 from ray.cluster_utils import Cluster
 
 from tools.bench.actor import Actor
@@ -111,4 +112,9 @@ class _Session:
         ray.get(_names().delete.remote(name))
 
     async def submit(self, function: Callable[..., Any], *args: Any, returns: int | None = None) -> Any:
+        if isinstance(function, ActorMethod):
+            return function.remote(*args)
         return _remote(function, returns).remote(*args)
+
+    async def start_actor(self, cls: type) -> Any:
+        return ray.remote(cls).remote()
