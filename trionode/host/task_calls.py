@@ -69,8 +69,8 @@ class TaskCalls:
         account = caller.account
         was_refused = account.was_refused
         account.was_refused = False
-        # The tasks that are on their way, and those that the new ids allow, must all fit.
-        if was_refused or self._owner.graph.pending + limits.AHEAD_TASKS > limits.QUEUED_TASKS:
+        # The tasks that the ids allow must fit, beside those that are submitted the usual way meanwhile.
+        if was_refused or self._owner.graph.pending + 2 * limits.AHEAD_TASKS > limits.QUEUED_TASKS:
             return ask.LentIds([], may_go_on=False)
         ids = [self._registry.new_id() for _ in range(limits.AHEAD_TASKS - len(account.lent_ids))]
         account.lent_ids.update(ids)
