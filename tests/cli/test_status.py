@@ -10,6 +10,7 @@ import trio
 from msgspec.structs import replace
 
 import trionode
+import trionode.blocking
 from tests.support import SECRET, KiB, MiB
 from tests.support.clusters import open_server, proxied_pair
 from tests.support.processes import node_process
@@ -19,6 +20,7 @@ from trionode.cli.commands import top
 from trionode.cli.output import Styled, fold, render
 from trionode.objects import push_log
 from trionode.testing import open_cluster
+from trionode.web.picture import Painter
 from trionode.wire.client_messages import ForgetNode
 from trionode.wire.messages import Ok
 from trionode.wire.status import TransferStatus
@@ -122,7 +124,7 @@ async def test_queued_tasks_wait_and_cancelled_ones_have_not_failed():
         assert (await node._inspector.status()).tasks.failed == 3  # This is the released meaning.
 
 
-async def test_an_actor_pins_what_it_keeps_and_its_running_call_is_not_waiting():
+async def test_an_actor_pins_what_it_keeps_and_its_calls_are_counted_as_tasks_are():
     class Keeper:
         def keep(self, array):
             self.array = array
@@ -130,13 +132,66 @@ async def test_an_actor_pins_what_it_keeps_and_its_running_call_is_not_waiting()
         def nap(self):
             time.sleep(600)
 
+    def wait_for_a_child():
+        with trionode.blocking.connect() as session:
+            session.get(session.submit(time.sleep, 600))
+
     async with open_cluster(1, workers=1) as (node,):
         actor = await node.start_actor(Keeper)
         await node.put(np.zeros(MiB), name="x")
         await node.get(await node.submit(actor.keep, await node.lookup("x")))
         await picture_with(node, "view in an actor")
-        await node.submit(actor.nap)
-        await picture_with(node, r"CANCELLED\nnode0 +1 +0 +0 +1 ")
+        calls = [await node.submit(actor.nap) for _ in range(200)]
+        await picture_with(node, r"WORKERS +ACTORS +RUNNING +WAITING.*\nnode0 +1 +1 +1 +199 +200 ")
+        tasks = [await node.submit(time.sleep, 600) for _ in range(3)]
+        await picture_with(node, r"CANCELLED\nnode0 +1 +1 +2 +201 +203 ")
+        rows = [
+            rf" +\d+\.\d s  {ref.id}  {name}  on node0, pid \d+\n"
+            for ref, name in [(calls[0], "Keeper.nap"), (tasks[0], "sleep")]
+        ]
+        await picture_with(node, "RUNNING LONGEST.*\n" + "".join(rows))
+
+        for task in tasks:
+            await node.cancel(task)
+        tasks.append(await node.submit(wait_for_a_child))
+        await picture_with(node, r"CANCELLED\nnode0 +1 +1 +3 +199 +202 ")
+        (painted,) = Painter().paint(0, await status_text.ask_cluster(node))["nodes"]
+        assert painted["busy_workers"] == 1  # The parent has lent out its place.
+
+
+async def test_the_latest_failures_of_all_nodes_are_in_order_and_are_only_text(monkeypatch):
+    def fail(text):
+        raise ValueError(text)
+
+    async with open_cluster(2, workers=1) as (near, far):
+        ids = []
+        for owner, minutes_ago in [*[(near, 60)] * 5, (near, 30), (far, 20), (near, 10)]:
+            text = "\x1b[2J\u202e\udcff" + "x" * 5000
+            ref = await owner.submit(fail, text, name="\x1b[31m" + "long/" * 150, on="node0")
+            await owner.wait([ref])
+            ids.insert(0, ref.id)
+            log = owner._parts.owner.failures._failures
+            failed_at, row = log[0]
+            log[0] = (failed_at - 60 * minutes_ago, row)
+
+        shown = await picture(near)
+        rows = re.findall(r"(\d+) min ago  (\w+)  \\x1b\[31mlong/\S+\.\.\.  on node0", shown)
+        assert rows == [("10", ids[0]), ("20", ids[1]), ("30", ids[2])]
+        assert shown.count(r"ValueError: \x1b[2J\u202e\udcffxxx") == 3
+        assert max(map(len, shown.splitlines())) < 300
+
+        # The peer's answer grows older while this node surveys its memory.
+        survey = near._parts.memory_use.survey
+
+        async def slow_survey(most):
+            await trio.sleep(0.2)
+            return await survey(most)
+
+        monkeypatch.setattr(near._parts.memory_use, "survey", slow_survey)
+        (before,) = (await far._inspector.status()).tasks.failures
+        here, there = await status_text.ask_cluster(near)
+        assert there.tasks.failures[0].age_s >= before.age_s + 0.2
+        assert [failure.task.id for failure in here.tasks.failures] == [ids[0], *ids[2:6]]
 
 
 async def test_a_node_that_stops_and_is_killed(monkeypatch):

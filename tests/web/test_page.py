@@ -144,7 +144,21 @@ async def test_the_page_explains_a_cloud_cluster_that_loses_a_node(monkeypatch):
         await client.put(np.zeros(25 * MiB), name="removed")
         view = await client.get("removed")
         await client.delete("removed")
-        tasks = [await node.submit(time.sleep, 600) for _ in range(21)]
+
+        def fail(text):
+            raise ValueError(text)
+
+        class Model:
+            def predict(self):
+                time.sleep(600)
+
+        failed = [await other.submit(fail, MARKUP.replace("\n", "") + "x" * 5000, name="<b>load</b>")]
+        await other.wait(failed)
+        failed.append(await node.submit(fail, "no such shard", name=RUN))
+        await node.wait(failed[1:])
+        model = await node.start_actor(Model)
+        tasks = [await node.submit(time.sleep, 600, name=MARKUP) for _ in range(21)]
+        calls = [await node.submit(model.predict) for _ in range(3)]
         for task in tasks[-2:]:
             await node.cancel(task)
         url = await enter(open_status_server(node, "0"))
@@ -157,8 +171,15 @@ async def test_the_page_explains_a_cloud_cluster_that_loses_a_node(monkeypatch):
             with open_browser(url) as browser:
                 page, expect = browser.page, browser.expect
                 expect("#name-count").to_have_text("the first 100 of 152")
-                expect("#tasks tbody td").to_have_text([CLOUD[0], "1 of 1", "18", "19", *"\u2013\u2013", "2"])
-                expect(".total", "Tasks").to_contain_text("18 waiting")
+                counts = [CLOUD[0], "1 of 1", "1", "2", "20", "22", "1", "1", "2"]
+                expect("#tasks tbody tr:first-child td").to_have_text(counts)
+                expect(".total", "Tasks").to_have_text("Tasks running220 waiting")
+                for name, ref in (SPELT_OUT, tasks[0]), ("Model.predict", calls[0]):
+                    row = re.escape(f"{name}{ref.id}{CLOUD[0]}") + r"\d+\.\d s"
+                    expect("#longest tr", ref.id).to_have_text(re.compile(row))
+                expect("#failures .id code").to_have_text([ref.id for ref in reversed(failed)])
+                expect("#failures .detail").to_contain_text(["no such shard", SPELT_OUT.replace(r"\n", "")])
+                assert page.locator("main img, main b").count() == 0
                 expect("#names tr", "/model").to_contain_text(
                     re.compile(rf"step=2000loss=NaNnote=two words2\d+ s12 MiB.*{CLOUD[1]} \(cached\)")
                 )

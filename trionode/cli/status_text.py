@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ..store.copy import format_size
-from ..web.cluster import TaskCounts, task_counts, unanswered
+from ..web.cluster import unanswered
 from ..wire import client_messages
 from ..wire.status import CopyStatus, NodeStatus, PeerStatus
 from .output import Line, Styled, can_draw_blocks, counted, terminal_width
@@ -113,18 +113,6 @@ def lost_name_lines(nodes: Sequence[NodeStatus], most: int) -> list[Line]:
     if lost.count > len(listed):
         lines.append(f"  and {lost.count - len(listed):,} more: `ls` lists them with no holder")
     return lines
-
-
-def task_table(nodes: Sequence[NodeStatus]) -> list[Line]:
-    rows = []
-    for node in nodes:
-        counts = task_counts(node.tasks)
-        if any(counts):
-            rows.append([node.name, *[f"{count:,}" for count in counts]])
-    if not rows:
-        return []
-    headings = ["TASKS", *[f">{column.upper()}" for column in TaskCounts._fields]]
-    return ["", *folded_table(headings, rows)]
 
 
 def summary(nodes: Sequence[NodeStatus]) -> str:

@@ -10,16 +10,15 @@ from ..mesh.router import Routes
 from ..names.service import NameService
 from ..records import PeerInfo, Statistics
 from ..store.store import Store
-from ..tasks.executor.executor import Executor
-from ..tasks.owner.owner import Owner
 from ..transfer.sender import Sender
 from ..transfer.traffic import Traffic, TrafficTable
 from ..wire import client_messages as ask
 from ..wire.peer_messages import AskStatus, Status
-from ..wire.status import CopyStatus, LostNames, NodeStatus, PeerStatus, TaskStatus
+from ..wire.status import CopyStatus, LostNames, NodeStatus, PeerStatus
 from .account import Accounts, Caller
 from .lost_names import LostNameFinder
 from .memory_use import MemoryUse
+from .task_listing import TaskListing
 from .transfer_status import TransferReporter
 
 _LISTED_COPIES = 64
@@ -39,8 +38,7 @@ class Inspector:
         sender: Sender,
         transfers: TransferReporter,
         name_service: NameService,
-        owner: Owner,
-        executor: Executor,
+        tasks: TaskListing,
         accounts: Accounts,
         memory_use: MemoryUse,
         lost_names: LostNameFinder,
@@ -58,8 +56,7 @@ class Inspector:
         self._sender = sender
         self._transfers = transfers
         self._name_service = name_service
-        self._owner = owner
-        self._executor = executor
+        self._tasks = tasks
         self._accounts = accounts
         self._memory_use = memory_use
         self._lost_names = lost_names
@@ -115,13 +112,13 @@ class Inspector:
         timing = self._cluster.timing
         # On a slow link a question waits behind blocks. Finding the largest copies also takes a scan.
         patience_s = timing.suspect_s if largest else timing.suspect_s / 2
-        others = []
+        answers: list[tuple[float, NodeStatus]] = []  # Each with the time at which it came.
 
         async def ask_one(peer: Peer) -> None:
             async def question() -> None:
                 answer = await peer.ask(AskStatus(largest), Status)
                 if answer is not None:
-                    others.append(answer.node)
+                    answers.append((trio.current_time(), answer.node))
                 asking.cancel()
 
             async def give_up_on_silence() -> None:
@@ -135,7 +132,10 @@ class Inspector:
                 await for_each([question, give_up_on_silence], lambda half: half())
 
         await for_each(self._cluster.alive(), ask_one)
-        return [await self.status(largest), *sorted(others, key=lambda node: node.name)]
+        own = await self.status(largest)
+        now = trio.current_time()
+        others = [_aged(node, now - came_at) for came_at, node in answers]
+        return [own, *sorted(others, key=lambda node: node.name)]
 
     async def status(self, largest: int = 0) -> NodeStatus:
         """``largest`` is how many of the largest copies to explain."""
@@ -162,24 +162,9 @@ class Inspector:
             transfers=transfers,
             unfinished_bytes=sum(copy.descriptor.size for copy, _ in store.unfinished.values()),
             largest=tuple(copies),
-            tasks=self._tasks(),
+            tasks=self._tasks.status(),
             pushes=pushes,
             memory=memory,
-        )
-
-    def _tasks(self) -> TaskStatus:
-        graph = self._owner.graph
-        running = len([worker for worker in self._executor.pool.workers if worker.jobs])
-        in_actors = len([worker for worker in self._executor.actors.workers() if worker.jobs])
-        return TaskStatus(
-            workers=self._cluster.me.member.workers,
-            running=running,
-            waiting=max(0, sum(self._executor.active.values()) - running - in_actors),
-            pending=graph.pending,
-            done=graph.done,
-            failed=graph.failed,
-            queued=self._owner.count_queued(),
-            cancelled=graph.cancelled,
         )
 
     def _peer(self, peer: Peer) -> PeerStatus:
@@ -194,3 +179,9 @@ class Inspector:
             queued=self._sender.queued(peer),
             lost=peer.exited and not peer.left,
         )
+
+
+def _aged(node: NodeStatus, seconds: float) -> NodeStatus:
+    """An answer may have waited for slower ones. Its failures must not seem the newer for that."""
+    failures = tuple(replace(failure, age_s=failure.age_s + seconds) for failure in node.tasks.failures)
+    return replace(node, tasks=replace(node.tasks, failures=failures))

@@ -19,8 +19,10 @@ from ..tasks.owner.task import Task, TaskState
 from ..wire import client_messages as ask
 from ..wire.objects import public_id
 from ..wire.peer_messages import AskStack, AskTasks, StackText, TaskRows
+from ..wire.status import TaskStatus
 from .account import Caller
 
+_IN_STATUS = 5  # This many running tasks, and as many failures.
 _SNAPSHOTS = 8
 _SNAPSHOT_S = 30.0  # One that is not read for this long is dropped.
 
@@ -45,6 +47,30 @@ class TaskListing:
         for number, (used_at, _) in list(self._snapshots.items()):
             if trio.current_time() - used_at > _SNAPSHOT_S:
                 del self._snapshots[number]
+
+    def status(self) -> TaskStatus:
+        """It is asked for every second, so it looks at workers and actors, and never at each queued task."""
+        graph = self._owner.graph
+        pool = self._executor.pool
+        actors = self._executor.actors
+        running = len([worker for worker in pool.workers if worker.jobs])
+        waiting_tasks = max(0, sum(self._executor.active.values()) - running)
+        waiting_calls = sum(actor.count_waiting() for actor in actors.actors.values())
+        return TaskStatus(
+            workers=self._cluster.me.member.workers,
+            running=running,
+            waiting=waiting_tasks + waiting_calls,
+            pending=graph.pending,
+            done=graph.done,
+            failed=graph.failed,
+            queued=self._owner.count_queued(),
+            cancelled=graph.cancelled,
+            blocked=len([worker for worker in pool.workers if worker.jobs and worker.is_waiting]),
+            actors=len(actors.actors),
+            running_calls=len([worker for worker in actors.workers() if worker.jobs]),
+            longest=tuple(self.running()[:_IN_STATUS]),
+            failures=tuple(self._owner.failures.latest(_IN_STATUS)),
+        )
 
     def running(self) -> list[TaskInfo]:
         """The longest first."""
@@ -80,7 +106,7 @@ class TaskListing:
             number = next(self._numbers)
             tasks = self._owner.graph.unended()
             rows += self.running()
-            rows += self._owner.failures.latest
+            rows += [failure.task for failure in self._owner.failures.latest()]
         elif number in self._snapshots:
             _, tasks = self._snapshots.pop(number)
         else:

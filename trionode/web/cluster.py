@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..wire.status import NodeStatus, PeerStatus, PushStatus, TaskStatus, TransferStatus
+from ..records import TaskInfo
+from ..wire.status import FailureStatus, NodeStatus, PeerStatus, PushStatus, TaskStatus, TransferStatus
 
 
 class Arriving(NamedTuple):
@@ -24,7 +25,8 @@ class TaskCounts(NamedTuple):
     """One node's tasks as they are shown. The released counters cannot say this alone."""
 
     workers: int
-    running: int
+    actors: int
+    running: int  # With the calls of actors.
     waiting: int  # Sent here and not begun, or submitted here and not sent anywhere.
     pending: int
     done: int
@@ -35,13 +37,24 @@ class TaskCounts(NamedTuple):
 def task_counts(tasks: TaskStatus) -> TaskCounts:
     return TaskCounts(
         workers=tasks.workers,
-        running=tasks.running,
+        actors=tasks.actors,
+        running=tasks.running + tasks.running_calls,
         waiting=tasks.waiting + tasks.queued,
         pending=tasks.pending,
         done=tasks.done,
         failed=tasks.failed - tasks.cancelled,
         cancelled=tasks.cancelled,
     )
+
+
+def longest_running(nodes: Sequence[NodeStatus], most: int) -> list[TaskInfo]:
+    tasks = [task for node in nodes for task in node.tasks.longest]
+    return sorted(tasks, key=lambda task: -task.seconds)[:most]
+
+
+def latest_failures(nodes: Sequence[NodeStatus], most: int) -> list[FailureStatus]:
+    failures = [failure for node in nodes for failure in node.tasks.failures]
+    return sorted(failures, key=lambda failure: failure.age_s)[:most]
 
 
 def unanswered(nodes: Sequence[NodeStatus]) -> list[tuple[PeerStatus, str]]:

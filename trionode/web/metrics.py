@@ -81,7 +81,7 @@ class _StatusCollector(Collector):
         yield _family("workers", "Worker processes that the node may run.", tasks.workers)
         yield _family("tasks_running", "Tasks in this node's workers.", tasks.running)
         yield _family(
-            "tasks_waiting", "Tasks placed here that wait for arguments or a worker.", tasks.waiting
+            "tasks_waiting", "Tasks placed here that wait for arguments, a worker or an actor.", tasks.waiting
         )
         yield _family("tasks_queued", "Tasks submitted here that no node has been sent.", tasks.queued)
         yield _family("tasks_pending", "Tasks submitted here that have not ended.", tasks.pending)

@@ -1,5 +1,6 @@
 """From the nodes' statuses to what the page draws, rates included. No I/O."""
 
+import dataclasses
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,6 +11,8 @@ from ..wire.status import NodeStatus
 from .cluster import (
     Arriving,
     arriving,
+    latest_failures,
+    longest_running,
     other_arrivals,
     shares,
     task_counts,
@@ -21,6 +24,7 @@ from .cluster import (
 HISTORY_S = 120.0
 
 _LEGS = 8  # Objects are shown while their receivers add up to this. The rest are only counted.
+_TASKS = 5  # This many running tasks are shown, and as many failures.
 _SMOOTHING_S = 4.0  # Bytes are counted a chunk at a time, so on a slow link one second's rate jumps about.
 _FORGET_S = 30.0  # A counter that has not been read for so long is forgotten.
 
@@ -91,6 +95,11 @@ class Painter:
             "pushes": [asdict(push) | {"sender": sender} for sender, push in pushes[:_LEGS]],
             "other_pushes": len(pushes[_LEGS:]),
             "unsent": unsent(statuses),
+            "longest": [dataclasses.asdict(task) for task in longest_running(statuses, _TASKS)],
+            "failures": [
+                dataclasses.asdict(failure.task) | {"age_s": failure.age_s}
+                for failure in latest_failures(statuses, _TASKS)
+            ],
             "history_s": HISTORY_S,
             "history": [(round(now - then, 2), *sent) for then, *sent in self._history],
         }
@@ -136,4 +145,5 @@ def _node(status: NodeStatus, rates: Rates) -> dict[str, Any]:
         "saved": counts.bytes_saved,
         "queued": sum(peer.queued for peer in status.peers),
         "tasks": task_counts(status.tasks)._asdict(),
+        "busy_workers": status.tasks.running - status.tasks.blocked,
     }

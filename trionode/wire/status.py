@@ -2,7 +2,7 @@
 
 from msgspec import field
 
-from ..records import Kind, Statistics
+from ..records import Kind, Statistics, TaskInfo
 from .objects import Fields
 
 
@@ -103,17 +103,29 @@ class LostNames(Fields, frozen=True):
     first: tuple[str, ...]
 
 
+class FailureStatus(Fields, frozen=True):
+    """A task of this node that has failed."""
+
+    task: TaskInfo
+    age_s: float  # How long ago. It is not a time of day, since the clocks of two nodes may differ.
+
+
 class TaskStatus(Fields, frozen=True):
-    """The counts of this node's workers and tasks."""
+    """The counts of this node's workers and tasks, and a few of those tasks."""
 
     workers: int
-    running: int
-    waiting: int  # These wait on this node, for their arguments or for a worker.
+    running: int  # Without the calls of actors, which take none of the ``workers``.
+    waiting: int  # These wait on this node, for their arguments, for a worker or for an actor.
     pending: int  # These were submitted on this node, and have not ended.
     done: int
     failed: int
     queued: int = 0  # Those of ``pending`` that have not been sent to any node.
     cancelled: int = 0  # Those of ``failed`` that were cancelled.
+    blocked: int = 0  # Those of ``running`` that wait for other tasks, and have lent out their places.
+    actors: int = 0
+    running_calls: int = 0  # Of those actors, constructors included.
+    longest: tuple[TaskInfo, ...] = ()  # Of the running tasks and calls. The longest is first.
+    failures: tuple[FailureStatus, ...] = ()  # The newest is first.
 
 
 class NodeStatus(Fields, frozen=True):

@@ -33,6 +33,7 @@ from ..output import (
     write_text,
 )
 from ..status_json import node_json
+from ..task_text import task_lines
 from ..transfer_text import transfer_lines
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ if TYPE_CHECKING:
 
 _INTERVAL_S = 1.0
 _LATE_S = 3.0  # A picture this old is taken down.
-_LISTED = 3  # Of each node's copies, and of the lost names. `stats` has more.
+_LISTED = 3  # Of each node's copies, the lost names, the running tasks and the failures.
 
 _CLEAR_SCREEN = "\x1b[H\x1b[J"
 _ENTER_FULL_SCREEN = "\x1b[?1049h\x1b[?25l"  # Switches to the alternate screen, and hides the cursor.
@@ -114,7 +115,7 @@ def _body(nodes: Sequence[NodeStatus], rates: status_text.NodeRates | None) -> l
         *status_text.node_table(nodes, rates),
         *status_text.lost_name_lines(nodes, _LISTED),
         *transfer_lines(nodes),
-        *status_text.task_table(nodes),
+        *task_lines(nodes, _LISTED),
         *memory_lines(nodes, _LISTED),
     ]
 

@@ -20,6 +20,9 @@ class CallQueue:
     def all(self) -> list[Job]:
         return [job for line in self._lines.values() for job in line]
 
+    def count(self) -> int:
+        return sum(map(len, self._lines.values()))
+
     def append(self, job: Job) -> None:
         self._lines.setdefault(job.session, deque()).append(job)
 

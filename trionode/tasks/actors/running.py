@@ -86,6 +86,13 @@ class RunningActor:
         if self.worker is not None:
             self.worker.kill()
 
+    def count_waiting(self) -> int:
+        """Its calls that have not begun, and its constructor if that has not."""
+        queued = self.calls.queue.count()
+        if self.worker is None:
+            return queued + (self._constructor is self.start)
+        return queued + max(0, len(self.worker.jobs) - 1)
+
     def schedule(self) -> None:
         if self.worker is not None and self._constructor is None:
             self.calls.feed(self.worker, self.start.code)

@@ -1,6 +1,6 @@
-// The tables with a row for each node.
+// The table of nodes.
 
-import { element, empty, gauge, label, quiet, stripe, table, unlessZero } from "./dom.js";
+import { element, gauge, label, table, unlessZero } from "./dom.js";
 import { count, rate, size } from "./format.js";
 
 export function nodes(picture) {
@@ -21,21 +21,4 @@ export function nodes(picture) {
     ["Saved", "number", known((node) => unlessZero(node.saved, size))],
   ];
   return table(columns, picture.nodes);
-}
-
-function busyWorkers({ running, workers }) {
-  if (!workers) return quiet("no workers");
-  return element("div", "gauge", `${running}`, quiet(` of ${workers}`), element("div", "bar", stripe(running / workers)));
-}
-
-export function tasks(answering) {
-  const involved = answering.filter((node) => Object.values(node.tasks).some(Boolean));
-  if (!involved.length) return empty("No node has workers. Start one with --workers to run tasks.");
-  const counter = (heading) => [heading, "number", (node) => unlessZero(node.tasks[heading.toLowerCase()], count)];
-  const columns = [
-    ["Node", "name", (node) => label(node.name)],
-    ["Workers busy", "wide", (node) => busyWorkers(node.tasks)],
-    ...["Waiting", "Pending", "Done", "Failed", "Cancelled"].map(counter),
-  ];
-  return table(columns, involved);
 }

@@ -3,10 +3,11 @@
 import { $, show } from "./dom.js";
 import { follow } from "./link.js";
 import { refreshNames } from "./names.js";
-import { nodes, tasks } from "./nodes.js";
+import { nodes } from "./nodes.js";
 import { plot } from "./plot.js";
 import { stores, storesAge } from "./stores.js";
 import { alerts, totals } from "./summary.js";
+import { latestFailures, longestRunning, tasks } from "./tasks.js";
 import { transfers } from "./transfers.js";
 
 function draw(picture) {
@@ -20,6 +21,8 @@ function draw(picture) {
   show("transfers", transfers(picture));
   show("nodes", nodes(picture));
   show("tasks", tasks(answering));
+  show("longest", longestRunning(picture));
+  show("failures", latestFailures(picture));
   show("stores", stores(picture, answering));
   show("stores-age", storesAge(picture));
   refreshNames(picture);
