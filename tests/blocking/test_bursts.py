@@ -15,6 +15,7 @@ from tests.support.waiting import eventually_blocking
 from trionode import (
     ObjectLostError,
     ObjectNotFoundError,
+    PeerUnreachableError,
     TaskCancelledError,
     UnschedulableError,
     blocking,
@@ -190,6 +191,15 @@ def test_a_burst_ends_with_its_link(node):
             client.get(ref)
         begin_burst(client)
         assert client.get(client.submit(abs, -2)) == 2
+
+
+def test_as_completed_raises_once_its_link_has_ended(node):
+    with blocking.connect(node.address, secret=SECRET, reconnect=True) as client:
+        refs = client.map(time.sleep, [600])
+        with client.as_completed(refs, timeout=60) as done:
+            client._portal._soon(client._portal.session._host._link.remote.link.close)
+            with pytest.raises(PeerUnreachableError, match="submit them again"):
+                next(done)
 
 
 def test_one_task_at_a_time_needs_no_event_loop(client, monkeypatch):

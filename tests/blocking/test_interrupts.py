@@ -15,6 +15,7 @@ import trionode
 from tests.support.waiting import PATIENCE_S, eventually_blocking
 from trionode import blocking
 from trionode.blocking.portal import Portal
+from trionode.values import pacing
 
 LIBRARY = str(Path(trionode.__file__).parent)
 
@@ -83,6 +84,31 @@ def test_a_watch_loses_no_version(session):
             received.append(next(refs))
             published.append(session.put(step, name="model", replace=True))
     assert received == published
+
+
+@pytest.mark.slow
+def test_a_burst_of_submits_keeps_its_order_and_runs_nothing_twice(monkeypatch):
+    monkeypatch.setattr("trionode.host.burst._PAUSE_S", PATIENCE_S)
+    numbers = itertools.count()
+    returned = []
+
+    def call():
+        number = next(numbers)
+        node.submit(actor.append, number)
+        returned.append(number)
+
+    with blocking.open_node(workers=1) as node:
+        actor = node.start_actor(list)
+        burst = node._portal.session._host.burst
+        while not burst._is_allowed:
+            call()
+        for _ in interrupt_everywhere(call):
+            call()
+        ran = node.get(node.submit(actor.copy), timeout=PATIENCE_S)
+        eventually_blocking(lambda: burst.is_settled)
+    assert ran == sorted(set(ran))
+    assert set(returned) <= set(ran)
+    assert pacing._pace.get() is None
 
 
 def test_threads_that_share_an_inbox_get_each_object_once(session):

@@ -2,9 +2,11 @@
 
 import asyncio
 import itertools
+import os
 import threading
 import time
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -73,6 +75,17 @@ async def test_map_zips_and_takes_the_options_of_submit(session):
         await session.map(abs)
     with pytest.raises(TypeError, match=r"repeat\(ref\)"):
         await session.map(abs, two)
+
+
+async def test_code_and_env_reach_every_task_of_a_map(farm, tmp_path):
+    (tmp_path / "data.txt").write_text("shipped")
+
+    def read(*arguments):
+        return Path("data.txt").read_text(), os.environ["WORD"], *arguments
+
+    async with trionode.connect(farm.address, secret=SECRET, code=[tmp_path], env={"WORD": "set"}) as client:
+        refs = await client.map(read, [1, await client.put(2), 3])
+        assert await client.get_many(refs) == [("shipped", "set", number) for number in (1, 2, 3)]
 
 
 async def test_map_calls_an_actor_in_order(farm_client):

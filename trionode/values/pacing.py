@@ -15,7 +15,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -99,13 +99,16 @@ def is_sliced() -> bool:
 
 def run_briefly(work: Callable[..., T], *args: Any) -> T | None:
     """None if the work is too long for an event loop."""
-    token = _pace.set(_Brief())
     try:
-        return work(*args)
+        # A blocking caller runs this in its own thread, where Ctrl-C could come before a variable is reset.
+        return copy_context().run(_run_with_allowance, work, args)
     except TooBig:
         return None
-    finally:
-        _pace.reset(token)
+
+
+def _run_with_allowance(work: Callable[..., T], args: tuple[Any, ...]) -> T:
+    _pace.set(_Brief())
+    return work(*args)
 
 
 def run_in_slices(check_stop: Callable[[], None], work: Callable[..., T], *args: Any) -> T:
