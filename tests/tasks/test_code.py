@@ -15,7 +15,7 @@ from tests.support import MiB
 from tests.support.clusters import proxied_pair, random_bytes
 from tests.tasks.support import received
 from tests.values.support import program_bytes
-from trionode.api.submit import _label
+from trionode.api.task_options import label_of
 from trionode.values.programs.encoder import TaskEncoder
 
 
@@ -148,8 +148,8 @@ def test_a_function_is_pickled_once_until_anything_in_it_changes(change):
 
 def test_lambdas_are_told_apart_so_that_each_has_its_own_estimate():
     labels = [
-        _label(lambda: 1),
-        _label(lambda: 2),
+        label_of(lambda: 1),
+        label_of(lambda: 2),
     ]
     assert labels[0] != labels[1] and "test_code.py" in labels[0]
 
