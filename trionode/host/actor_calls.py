@@ -77,7 +77,7 @@ class ActorControl:
     def _abandon(self, task: Task) -> None:
         self._owner.cancel([task])
         if task.attempt:  # Its constructor may have returned just now.
-            self._background.start_soon(self._stop_if_reachable, ActorAddress(task.node_name, task.key))
+            self._background.start_soon(self._stop_once_reachable, ActorAddress(task.node_name, task.key))
 
     async def _on_lookup(self, caller: Caller, message: ask.LookupActor) -> ask.ActorFound:
         actor = await self._table.names.find(message.name)
@@ -108,6 +108,10 @@ class ActorControl:
             if not peer.exited:
                 raise
 
-    async def _stop_if_reachable(self, actor: ActorAddress) -> None:
-        with suppress(PeerUnreachableError):
-            await self._stop(actor)
+    async def _stop_once_reachable(self, actor: ActorAddress) -> None:
+        """A node that was down may come back with the actor, and nobody else has a handle to stop it by."""
+        while True:
+            with suppress(PeerUnreachableError):
+                await self._stop(actor)
+                return
+            await trio.sleep(self._cluster.timing.tick_s)
