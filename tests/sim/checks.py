@@ -20,6 +20,8 @@ _TABLES = """
     name_service._watchers claims._lines claims._names name_service.table.count
     pusher._lines pusher._queued inboxes._open inboxes._changed
     owner.graph.results owner.graph.pending executor.active executor.pool.queue accounts.departed
+    executor.actors.actors executor.actors.names._claims executor.pool.reservations.all executor.pool.waiting.jobs
+    owner._actors._lines owner._actors.starts owner.sessions._closed
 """.split()  # noqa: SIM905
 
 
@@ -127,6 +129,20 @@ def leftovers(sim):
             tables[f"sends to {destination.name}"] = destination.sends or destination.small_bytes
             tables[f"outlet to {destination.name}"] = [*itertools.chain(*outlet.fifos), *outlet.aside]
             tables[f"calls to {destination.name}"] = link.reader.sinks or link.watchers
+        tables |= _leftovers_of_tasks(life)
         for path, table in tables.items():
             if table:
                 yield f"{life.name} {path}: {str(table)[:600]}"
+
+
+def _leftovers_of_tasks(life):
+    executor = life.services.executor
+    tables = {
+        "jobs": [job.spec.label for jobs in executor._jobs.values() for job in jobs.values()],
+        "processes": sum(process.is_alive for process in life.workers) - len(executor.pool.workers),
+        "workers of ended sessions": [it for it in executor.pool.workers if it.setting.session.ended],
+    }
+    for node in life.services.owner._placement.nodes.values():
+        held = node.actor_count or node.is_reduced
+        tables[f"load of {node.name}"] = node.all_jobs() or node.waiting or node.load_count or held
+    return tables

@@ -23,6 +23,7 @@ async def check_ending(sim):
     values = await sim.in_time(_read_names(sim))
     values |= await sim.in_time(sim.histories.check_ending())
     await sim.until("long vector", checks.long_vectors, 0)
+    await sim.in_time(sim.actors.stop_named())
     await _release_refs(sim)
     await _check_that_guests_are_forgotten(sim)
     if roomy:

@@ -12,6 +12,7 @@ import trio
 import trionode
 
 from . import checks, insides, runtime
+from .actors import Actors
 from .ending import check_ending
 from .faults import DISK_FAULTS, Faults
 from .follower import Follower
@@ -21,7 +22,9 @@ from .ledger import Ledger, Violation, require
 from .losses import Losses
 from .machine import PEER_TIMEOUT_S, Life, Machine
 from .names import Names
+from .nesting import Nesting
 from .network import Network
+from .worker import PROGRAMS
 from .workload import Workload
 
 _HANG_S = 20 * PEER_TIMEOUT_S  # several faults in a row may each hold a call up
@@ -40,6 +43,7 @@ LIMITS = {
     "BUSY_BYTES": 256,
     "CALLS_AHEAD": 2,
     "WORKING_BYTES": 300,
+    "WAITING_TASKS": 16,
 }
 
 
@@ -62,6 +66,12 @@ def simulate(seed, *, calls=None, faults=None, has_follower=False):
     return Report(seed, sim.failure, sim.trace, saved_bytes)
 
 
+def _worker_options(workers, index, has_nested):
+    if has_nested and (workers or index == 0):
+        return {"workers": workers or 1, "resources": {"gpu": 1}}
+    return {"workers": workers}
+
+
 class Simulation:
     def __init__(self, seed, calls, faults, has_follower):
         self.rng = rng = Random(seed)
@@ -77,6 +87,8 @@ class Simulation:
             self.calls += Workload.PATCH_KINDS
         if seed % 3 == 2:
             self.calls += Workload.HISTORY_KINDS
+        if seed % 4 == 0:
+            self.calls += Workload.NESTED_KINDS
         self.faults = rng.sample(Faults.KINDS, rng.choice([0, 1, 1, 2, 3, 5, 8]))
         self.calls, self.faults = calls or self.calls, self.faults if faults is None else faults
         self.calm = not self.faults
@@ -86,6 +98,7 @@ class Simulation:
         self.flipped = self.links_hurt = self.disks_hurt = False  # so far
         size, durable, everyone = rng.choice([2, 3, 3, 3, 4, 5]), rng.choice([0, 0.5, 1]), rng.random() < 0.5
         self.can_lose_one = everyone  # or the others might have no way to find each other
+        has_nested = not set(self.calls).isdisjoint(Workload.NESTED_KINDS)
         self.machines = [
             Machine(
                 self.network,
@@ -95,7 +108,7 @@ class Simulation:
                 durable=rng.random() < durable,
                 memory=rng.choice([4_000, 30_000, 1_000_000]),
                 disk=rng.choice([10_000, 40_000]) if self.cramped else None,
-                workers=rng.choice([0, 1, 2]),
+                **_worker_options(rng.choice([0, 1, 2]), index, has_nested),
                 peer_timeout=PEER_TIMEOUT_S,
             )
             for index in range(size)
@@ -110,6 +123,8 @@ class Simulation:
         self.losses = Losses(self)
         self.histories = Histories(self)
         self.guests = Guests(self)
+        self.actors = Actors(self)
+        self.nesting = Nesting(self)
         self.workload = Workload(self)
         self._follower = Follower(self, seed) if has_follower else None
         self._bursts = [rng.random() for _ in range(3)]
@@ -297,6 +312,7 @@ class Simulation:
     # The run.
 
     async def run(self):
+        PROGRAMS.set(self.nesting.run)
         async with trio.open_nursery() as self._nursery:
             self._scope = self._nursery.cancel_scope
             trio.lowlevel.add_instrument(runtime.SpinGuard(lambda tasks: self.fail(f"spin: {tasks}")))

@@ -31,6 +31,7 @@ class Workload:
     )
     PATCH_KINDS = ("revise", "revise", "follow")
     HISTORY_KINDS = ("keep", "keep", "keep", "read_version", "roll_back", "roll_back", "delete_history")
+    NESTED_KINDS = ("start_actor", "start_actor", "call_actor", "recurse", "cancel_recursion")
 
     def __init__(self, sim):
         self.calls = 0  # under way
@@ -67,6 +68,14 @@ class Workload:
         ended = trio.Event()
         self._sim.spawn(life, call)
         await ended.wait()
+
+    async def counted(self, job, *args):
+        """Run something that the ending must wait for, like a call."""
+        self.calls += 1
+        try:
+            await job(*args)
+        finally:
+            self.calls -= 1
 
     async def _call(self, life, kind, args, patience_s):
         sim, session = self._sim, self._rng.choice(life.sessions)
@@ -134,7 +143,7 @@ class Workload:
         return held
 
     @contextlib.asynccontextmanager
-    async def _some(self, life, session, most=1, *, tasks=True):
+    async def some(self, life, session, most=1, *, tasks=True):
         """Refs of this session's, which nobody releases meanwhile."""
         mine = [it for it in self._ledger.held if it.session is session and (tasks or not it.task)]
         if not mine:
@@ -188,18 +197,18 @@ class Workload:
         require(await session.get_many(refs) == batch, "wrong bytes: get_many")
 
     async def get(self, life, session):
-        async with self._some(life, session) as [held]:
+        async with self.some(life, session) as [held]:
             self.check_value(await session.get(held.ref), held.data)
 
     async def read(self, life, session):
-        async with self._some(life, session) as [held]:
+        async with self.some(life, session) as [held]:
             if (await session.stat(held.ref)).kind == "bytes":
                 offset, length = self._rng.randrange(len(held.data or b"") + 1), self._size()
                 part = await session.read(held.ref, offset, length)
                 self.check_value(part, held.data[offset : offset + length])
 
     async def push(self, life, session):
-        async with self._some(life, session, 6) as chosen:
+        async with self.some(life, session, 6) as chosen:
             await self._push(session, chosen)
 
     async def _push(self, session, chosen):
@@ -213,7 +222,7 @@ class Workload:
             require(set(targets) <= set(holders), f"undelivered: pushed to {targets}, held by {holders}")
 
     async def broadcast(self, life, session):
-        async with self._some(life, session, 2) as chosen:
+        async with self.some(life, session, 2) as chosen:
             for held in chosen:
                 self._ledger.ask(held.data, [EVERYONE])
             await session.broadcast([held.ref for held in chosen])
@@ -261,7 +270,7 @@ class Workload:
             self.start(racer, "put_named", name)
 
     async def publish(self, life, session):
-        async with self._some(life, session, tasks=False) as [held]:
+        async with self.some(life, session, tasks=False) as [held]:
             if held.sure:
                 name = self._rng.choice([*NAMES, f"once{next(self._numbers)}"])
                 if self._rng.random() < 0.5:  # As with a task's result, another node keeps it.
@@ -433,7 +442,7 @@ class Workload:
         if not any(machine.settings.workers for machine in self._sim.machines):
             return
         rng = self._rng
-        async with self._some(life, session, 3) as chosen:
+        async with self.some(life, session, 3) as chosen:
             known = list(chosen)
             for _ in range(rng.randint(1, 6)):
                 inputs = rng.sample(known, rng.randint(0, min(3, len(known))))
@@ -462,6 +471,20 @@ class Workload:
             mine[-1].inputs[0].doomed = True
             with self.using(mine[-1:]):
                 await session.cancel(mine[-1].ref)
+
+    # Actors, and tasks that wait for tasks.
+
+    async def start_actor(self, life, session):
+        return await self._sim.actors.start_and_use(life, session)
+
+    async def call_actor(self, life, session, model=None):
+        return await self._sim.actors.call(life, session, model)
+
+    async def recurse(self, life, session):
+        return await self._sim.nesting.recurse(life, session)
+
+    async def cancel_recursion(self, life, session):
+        return await self._sim.nesting.cancel_recursion(life, session)
 
 
 def is_doomed(held):

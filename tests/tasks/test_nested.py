@@ -15,6 +15,7 @@ import trionode.asyncio
 import trionode.blocking
 from tests.support import SECRET
 from tests.support.waiting import eventually
+from tests.tasks.actors.samples import Counter
 from tests.tasks.support import held, is_gone, nodes, run, same, teach_quick, where
 from trionode import limits
 
@@ -196,14 +197,24 @@ async def test_reading_what_is_there_lends_nothing(client, lone, monkeypatch):
     assert not lent
 
 
-async def test_a_gpu_stays_held_so_a_child_that_needs_one_goes_elsewhere(client, lone, caplog, monkeypatch):
+def where_a_child_runs(resources):
+    return call(where, resources=resources)
+
+
+def where_an_actor_runs(resources):
+    with trionode.blocking.connect() as inner:
+        return inner.get(inner.submit(inner.start_actor(Counter, resources=resources).node))
+
+
+@pytest.mark.parametrize("parent", [where_a_child_runs, where_an_actor_runs])
+async def test_a_gpu_stays_held_so_what_needs_one_goes_elsewhere(parent, client, lone, caplog, monkeypatch):
     monkeypatch.setattr("trionode.tasks.actors.shortage._PATIENCE_S", 0)
     gpu = {"gpu": 1}
-    parent = await client.submit(call, where, kwargs={"resources": gpu}, resources=gpu)
+    ref = await client.submit(parent, gpu, resources=gpu)
     await eventually(lambda: "tasks that wait for other tasks" in caplog.text)
     assert await run(client, same, 1) == 1
     async with trionode.open_node(workers=1, resources=gpu, peers=[lone.address], secret=SECRET) as other:
-        assert await client.get(parent) == await run(other, where, on=other.name)
+        assert await client.get(ref) == await run(other, where, on=other.name)
 
 
 async def test_many_parents_never_all_wait_at_once_and_too_deep_a_chain_fails(lone, monkeypatch):
