@@ -35,6 +35,20 @@ def test_a_prefix_ends_at_a_boundary_and_a_slip_removes_nothing(filled):
     assert names_on(filled) == ["run1.log", "run10", "step"]
 
 
+def test_a_folder_or_a_pattern_is_pointed_to_r_and_removes_nothing(filled):
+    assert "With -r, 'run1/' means 2 names, such as 'run1/a'" in refusal("rm", "run1/")
+    assert "no wildcards. With -r, 'step-' means 2 names" in refusal("rm", "-r", "step-*")
+    assert "With -r, 'run1/b' means 1 name" in refusal("rm", "step", "run1/b", "--from", "beta")
+    assert refusal("rm", "*").rstrip().endswith("no object is named '*': see `ls`")
+    assert names_on(filled) == NAMES
+
+
+def test_stop_does_not_take_a_name_and_ends_no_node(alpha):
+    assert "To stop 'beta', run `trionode stop --node ADDRESS`" in refusal("stop", "beta", status=2)
+    assert b"To stop 'beta'" in cli("shell", input=b"stop beta", status=2).stderr
+    assert [peer.alive for peer in alpha.call("peers")] == [True]
+
+
 def test_a_terminal_is_asked_first(filled):
     with terminal("shell") as child:
         prompt(child)

@@ -2,8 +2,11 @@ import json
 import time
 
 import pytest
+import trio
 
+import trionode
 from tests.cli.support import HOSTILE, SPELT_OUT, cli, finish, refusal, terminal
+from tests.support.clusters import open_server
 from trionode import ObjectInfo
 from trionode.cli.object_info import age_text, kept_and_cached
 
@@ -29,6 +32,30 @@ def test_a_rollback_restores_the_object_its_metadata_and_its_copies_and_moves_no
     assert before["bytes_sent"] == after["bytes_sent"]
     assert [(row["version"], row["metadata"]["step"]) for row in history] == [(3, "1"), (2, "2"), (1, "1")]
     assert (chosen["version"], beta.call("get", "x")) == (4, b"bad")
+
+
+def test_a_rollback_says_what_it_pushed_out(alpha):
+    for value in b"1", b"2", b"3":
+        alpha.call("put", value, name="x", replace=True, keep=3)
+    # The first keeps the oldest object under a new number, so only the second loses one.
+    done = cli("shell", input=b"rollback x --version 1\nrollback x")
+    assert done.stderr == b"That pushed out version 2, the oldest.\n"
+
+
+@pytest.mark.parametrize("is_durable", [False, True])
+async def test_a_rollback_to_a_version_with_no_copy_offers_the_others(tmp_path, is_durable):
+    async with open_server(peer_timeout=0.5) as server:
+        await server.put(b"1", name="x", keep=3)
+        data_dir = tmp_path / "data" if is_durable else None
+        async with trionode.open_node(name="trainer", peers=[server.address], data_dir=data_dir) as trainer:
+            await trainer.put(b"2", name="x", replace=True)
+        await server.put(b"3", name="x", replace=True)
+        error = await trio.to_thread.run_sync(refusal, "rollback", "x", "--node", server.address)
+        assert (
+            "'x' stays at version 3, since no node that is up delivers version 2 (it was on 'trainer')"
+            in error
+        )
+        assert error.rstrip().endswith("one that is kept: 1")
 
 
 def test_mistakes_leave_the_name_alone(alpha):

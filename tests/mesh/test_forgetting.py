@@ -36,10 +36,13 @@ async def test_a_node_that_any_other_hears_is_not_forgotten():
         proxied_pair(peer_timeout=0.5) as (near, far, proxy),
         open_server(name="witness", peers=[near._local_address.authority, far._local_address.authority]),
     ):
+        addresses = {peer.name: peer.address for peer in [*await near.peers(), *await far.peers()]}
         for name in "near", "far":
-            with pytest.raises(trionode.ConfigError, match=f"'{name}' is alive"):
+            with pytest.raises(trionode.ConfigError, match=f"'{name}' is alive.*--node {addresses[name]}`"):
                 await forget(near, name)
-        with pytest.raises(trionode.PeerUnreachableError, match="no node is named 'typo'"):
+            with pytest.raises(trionode.PeerUnreachableError, match=f"give its node's name, '{name}'"):
+                await forget(near, addresses[name])
+        with pytest.raises(trionode.PeerUnreachableError, match="named 'typo'; the nodes are 'far', 'near'"):
             await forget(near, "typo")
         proxy.refusing = True
         proxy.cut()

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 import trio
 
 from ..errors import ObjectNotFoundError
-from ..names.service import not_found
 from ..wire.client_messages import CopiesDropped, Delete, Deleted, DropCopies
 from ..wire.objects import pages
 from .checks import check_many, check_name
@@ -42,8 +41,6 @@ async def delete_existing(context: SessionContext, names: Sequence[str]) -> list
 
 
 def missing_error(missing: list[str], *, removed_any: bool) -> ObjectNotFoundError:
-    if len(missing) == 1 and not removed_any:
-        return not_found(missing[0])
     listed = " or ".join(map(repr, missing[:_LISTED]))
     if len(missing) > _LISTED:
         listed += f", and {len(missing) - _LISTED:,} more names are missing"

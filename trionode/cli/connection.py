@@ -58,7 +58,7 @@ def as_client(command: Command) -> click.Command:
     """Make a command that takes a session into one that connects to a node first."""
 
     @click.command(
-        command.name, cls=Command, params=[*command.params], help=command.help, one_of=command.one_of
+        command.name, cls=type(command), params=[*command.params], help=command.help, one_of=command.one_of
     )
     @node_option
     @tls_option

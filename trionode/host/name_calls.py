@@ -1,8 +1,9 @@
 """Answers a session's calls that give, look up, roll back and delete names."""
 
+from ..errors import ObjectLostError, PeerUnreachableError
 from ..mesh.cluster import Cluster
 from ..mesh.router import Routes
-from ..names.history import Naming, numbered, rollback_target
+from ..names.history import Naming, explain_no_copy, numbered, pushed_out, rollback_target
 from ..names.publish import Publisher
 from ..names.service import NameService
 from ..objects.holds import Holds
@@ -114,6 +115,19 @@ class NameCalls:
         with self._registry.refer([record]):
             await self._holds.confirm(record)  # If no node has it, securing it raises, and the name stays.
             naming = Naming(target.copies, metadata=target.metadata, restores=target)
-            version = await self._publisher.assign(name, record, naming, replace=True)
+            try:
+                version = await self._publisher.assign(name, record, naming, replace=True)
+            except (ObjectLostError, PeerUnreachableError) as error:
+                if error._about != record.descriptor.id:
+                    raise
+                others = await self._earlier_with_a_keeper(name)
+                text = explain_no_copy(name, current, target, record.holders, others)
+                raise type(error)(text) from error
             (info,) = await self._listing.describe([Row(name, record, version)])
-        return ask.RolledBack(target.number, info)
+        return ask.RolledBack(target.number, info, pushed_out(current, version))
+
+    async def _earlier_with_a_keeper(self, name: str) -> list[int]:
+        earlier = (await self._name_service.resolve(name)).earlier
+        rows = [Row(name, self._name_service.record_of(version), version) for version in earlier]
+        infos = await self._listing.describe(rows)
+        return [version.number for version, info in zip(earlier, infos, strict=True) if info.keepers]

@@ -49,6 +49,14 @@ class Cluster:
             return self.me
         peer = self.peers.get(name)
         if peer is None:
-            known = ", ".join(map(repr, sorted([self.name, *self.peers])[:_LISTED]))
-            raise PeerUnreachableError(f"no node is named {name!r}; the nodes are {known}")
+            raise self.no_such_node(name)
         return peer
+
+    def no_such_node(self, name: str) -> PeerUnreachableError:
+        for node in (self.me, *self.peers.values()):
+            if name in node.member.addresses:
+                return PeerUnreachableError(
+                    f"no node is named {name!r}, which is an address: give its node's name, {node.name!r}"
+                )
+        known = ", ".join(map(repr, sorted([self.name, *self.peers])[:_LISTED]))
+        return PeerUnreachableError(f"no node is named {name!r}; the nodes are {known}")

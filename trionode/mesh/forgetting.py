@@ -13,7 +13,7 @@ import trio
 from msgspec.structs import replace
 
 from ..concurrency import Background, for_each
-from ..errors import ConfigError, PeerUnreachableError, StoreFullError
+from ..errors import ConfigError, StoreFullError
 from ..store.disk.writer import DiskWriter
 from ..wire.messages import Ok
 from ..wire.peer_messages import Absence, Absences, AskMembers, AskSeen, Members, RecordAbsences, Seen
@@ -69,21 +69,19 @@ class Forgetting:
         """Raises unless some node knows of it, and it is down for every node that answers."""
         cluster = self._cluster
         if name == cluster.name:
-            raise _alive_error(name, cluster.name)
+            raise _alive_error(name, cluster.name, cluster.me)
         sightings: list[Seen] = []
 
         async def ask(node: Peer) -> None:
             seen = await (self._look_for(name) if node is cluster.me else node.ask(AskSeen(name), Seen))
             if seen is not None:
                 if seen.state == "alive":
-                    raise _alive_error(name, node.name)
+                    raise _alive_error(name, node.name, cluster.peers.get(name))
                 sightings.append(seen)
 
         await for_each([cluster.me, *[peer for peer in cluster.alive() if peer.name != name]], ask)
         if all(seen.state == "unknown" for seen in sightings):
-            raise PeerUnreachableError(
-                f"no node is named {name!r}, so there is nothing to forget: see `peers`"
-            )
+            raise cluster.no_such_node(name)
         addresses = [address for seen in sightings for address in seen.addresses]
         self._absorb([self._table.propose(name, addresses)])
         await self._tell_everyone(name)
@@ -195,8 +193,11 @@ async def _is_alive(peer: Peer) -> bool:
     return False
 
 
-def _alive_error(name: str, witness: str) -> ConfigError:
+def _alive_error(name: str, witness: str, node: Peer | None) -> ConfigError:
+    """``node`` is None if only the witness knows it."""
     how = "" if witness == name else f", and answers {witness!r}"
+    address = "ADDRESS" if node is None or not node.address else node.address
     return ConfigError(
-        f"node {name!r} is alive{how}: end it first, with `trionode stop --node` and its address, which loses nothing"
+        f"node {name!r} is alive{how}: end it first, with `trionode stop --node {address}`, which loses nothing, "
+        "or by ending the program that it is part of"
     )

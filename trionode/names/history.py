@@ -12,6 +12,7 @@ from ..wire.objects import Descriptor, EarlierVersion, KeptVersion, NameState, S
 from .table import NameTable
 
 _VERSION_BYTES = 200  # About what a version takes in a message, besides its recipe and its metadata.
+_LISTED = 10  # So many versions are offered in an error.
 
 
 class Naming(NamedTuple):
@@ -109,6 +110,27 @@ def check_still_kept(name: str, current: Version | None, target: KeptVersion) ->
     raise ObjectNotFoundError(
         f"version {target.number} of {name!r} was removed during the rollback: see `history` for what is left"
     )
+
+
+def explain_no_copy(
+    name: str, current: Version, target: KeptVersion, holders: tuple[str, ...], others: list[int]
+) -> str:
+    """For a rollback that failed. ``others`` are the earlier versions that do have a keeper."""
+    cure = "Start a node that has it in its data directory"
+    if others:
+        cure += f", or give --version with one that is kept: {', '.join(map(str, others[:_LISTED]))}"
+    where = f" (it was on {', '.join(map(repr, holders))})" if holders else ""
+    return (
+        f"{name!r} stays at version {current.number}, since no node that is up delivers version "
+        f"{target.number}{where}. {cure}"
+    )
+
+
+def pushed_out(before: Version, after: Version) -> int | None:
+    """The oldest version's number, if its object has since left the history."""
+    oldest = kept_versions(before)[-1]
+    is_kept = any(version.descriptor.id == oldest.descriptor.id for version in kept_versions(after))
+    return None if is_kept else oldest.number
 
 
 def _what_is_kept(current: Version) -> str:

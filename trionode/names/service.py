@@ -23,7 +23,9 @@ from .table import NameTable, check, labels, winner
 
 
 def not_found(name: str) -> ObjectNotFoundError:
-    return ObjectNotFoundError(f"no object is named {name!r}: see what is listed with ls, or wait for it")
+    return ObjectNotFoundError(
+        f"no object is named {name!r}: see `ls`. To wait for a name, give get wait=True (--wait)"
+    )
 
 
 def taken(name: str) -> NameTakenError:

@@ -260,6 +260,7 @@ class RollBack(Message, tag="roll_back"):
 class RolledBack(Message, tag="rolled_back"):
     restored: Number
     info: ObjectInfo  # of the new version
+    pushed_out: Number | None = None  # The version that the new one took the place of.
 
 
 class Delete(Message, tag="delete"):

@@ -34,5 +34,6 @@ async def forget(session: "Session", name: str, as_json: bool) -> None:
     if without_copy:
         listed = ", ".join(without_copy[:_LISTED]) + (", ..." if len(without_copy) > _LISTED else "")
         note(
-            f"warning: no live node has {counted(len(without_copy), 'name')}, to put again or to remove: {listed}"
+            f"warning: {counted(len(without_copy), 'name')} with no copy on any node that is up: {listed}. "
+            "A node that has one in its data directory brings it back when it joins again. Remove only the rest."
         )

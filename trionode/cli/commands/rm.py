@@ -55,7 +55,10 @@ async def rm(
         if sys.stdin.isatty() and not yes:
             await _confirm(infos, nodes)
     if nodes:
-        left = await removal.drop(session._context, targets, nodes)
+        try:
+            left = await removal.drop(session._context, targets, nodes)
+        except ObjectNotFoundError as error:
+            raise await _with_advice(session, error, targets) from None
         await _report_drop(targets, nodes, left, as_json)
         return
     missing = await removal.delete_existing(session._context, targets)
@@ -66,13 +69,32 @@ async def rm(
     elif recursive:
         await say(f"removed {counted(len(removed), 'name')}")
     if missing and not recursive:  # With -r, somebody else removed them since they were listed.
-        raise removal.missing_error(missing, removed_any=bool(removed))
+        raise await _with_advice(session, removal.missing_error(missing, removed_any=bool(removed)), missing)
+
+
+async def _with_advice(
+    session: "Session", error: ObjectNotFoundError, names: list[str]
+) -> ObjectNotFoundError:
+    """Point to -r if one of these is no name, and was meant as a folder or a pattern. It is never done unasked."""
+    for name in names[:_SHOWN]:
+        prefix = name.rstrip("*")
+        if not _has_a_word(prefix):
+            continue
+        found = [str(info.name) for info in await session.ls(prefix)]
+        matches = [other for other in found if _is_under(other, prefix)]
+        if matches and name not in found:
+            wildcards = "" if prefix == name else "There are no wildcards. "
+            return ObjectNotFoundError(
+                f"{error}. {wildcards}With -r, {prefix!r} means {counted(len(matches), 'name')}, "
+                f"such as {matches[0]!r}"
+            )
+    return error
 
 
 async def _find_all(session: "Session", prefixes: list[str]) -> list[ObjectInfo]:
     """Raises, before anything is removed, if one of the prefixes looks like a slip."""
     for prefix in prefixes:
-        if not prefix.strip(string.punctuation + string.whitespace):
+        if not _has_a_word(prefix):
             raise click.UsageError(
                 f"the prefix {prefix!r} has no word in it, as when a variable is not set: "
                 "give the start of the names, or the names themselves without -r"
@@ -82,9 +104,13 @@ async def _find_all(session: "Session", prefixes: list[str]) -> list[ObjectInfo]
         similar = await session.ls(prefix)
         matches = [info for info in similar if _is_under(str(info.name), prefix)]
         if not matches:
-            raise _no_match(prefix, similar)
+            raise await _with_advice(session, _no_match(prefix, similar), [prefix])
         found |= {info.name: info for info in matches}
     return list(found.values())
+
+
+def _has_a_word(prefix: str) -> bool:
+    return bool(prefix.strip(string.punctuation + string.whitespace))
 
 
 def _is_under(name: str, prefix: str) -> bool:

@@ -8,7 +8,7 @@ import click
 from ...wire import client_messages
 from ..arguments import NAME, VERSION, json_option
 from ..command_classes import Command
-from ..output import say, say_json
+from ..output import note, say, say_json
 
 if TYPE_CHECKING:
     from ...api.session import Session
@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 async def rollback(session: "Session", name: str, version: int | None, as_json: bool) -> None:
     """Publish an earlier version of a name again.
 
-    It becomes the newest version, with the metadata and the number of copies that it had.
+    It becomes the newest version, with the metadata and the number of copies that it had. Like any new
+    version, it may push out the oldest.
     """
     answer = await session._ask(client_messages.RollBack(name, version), client_messages.RolledBack)
     if as_json:
@@ -30,3 +31,5 @@ async def rollback(session: "Session", name: str, version: int | None, as_json: 
         await say(
             f"rolled {name} back to version {answer.restored}, which is now version {answer.info.version}"
         )
+        if answer.pushed_out is not None:
+            note(f"That pushed out version {answer.pushed_out}, the oldest.")

@@ -19,7 +19,22 @@ if TYPE_CHECKING:
     from ...api.session import Session
 
 
-@click.command(cls=Command)
+class _StopCommand(Command):
+    """``forget`` takes a node's name, so people give this one too."""
+
+    allow_extra_args = True
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        rest = super().parse_args(ctx, args)
+        if rest and not ctx.resilient_parsing:
+            ctx.fail(
+                f"stop takes no argument, and ends the node that it is connected to. To stop {rest[0]!r}, "
+                "run `trionode stop --node ADDRESS`, with the address that `peers` lists"
+            )
+        return rest
+
+
+@click.command(cls=_StopCommand)
 @json_option
 async def stop(session: "Session", as_json: bool) -> None:
     """Drain and end a node that `run` started.
@@ -52,4 +67,4 @@ async def stop(session: "Session", as_json: bool) -> None:
     await say(f"stopped {name}")
     if drained.unavailable:
         count = counted(drained.unavailable, "named object")
-        note(f"Its data directory has the only copy of {count}: start it again to read them.")
+        note(f"No node that is up has {count} from its data directory: start it again to read them.")
