@@ -168,6 +168,18 @@ async def test_a_peers_malformed_metadata_is_refused_wherever_it_lies_in_a_histo
         assert len(await node.ls()) == 1
 
 
+async def test_a_version_that_is_published_again_keeps_its_copies():
+    async with open_cluster(2) as (trainer, other):
+        await put_each(trainer, 1, copies=2, keep=2)
+        await put_each(trainer, 2)
+        await trainer.publish(await trainer.lookup("x", version=1), "x", replace=True, keep=1)
+        with pytest.raises(trionode.ConfigError, match="copies=2"):
+            await trainer.drop("x", other.name)
+        await put_each(trainer, 3)  # A new object has only its own.
+        await trainer.push("x", other.name)
+        await trainer.drop("x", other.name)
+
+
 async def test_a_rollback_wakes_a_watcher_whose_node_needs_no_bytes():
     data = [random_bytes(MiB, 1), random_bytes(MiB, 2)]
     async with open_cluster(2) as (trainer, follower), follower.watch("x") as refs:

@@ -29,6 +29,7 @@ def next_version(
 ) -> Version:
     number = 1
     keep = naming.keep or 1
+    copies = naming.copies
     earlier: tuple[EarlierVersion, ...] = ()
     if previous is not None:
         number = previous.number + 1
@@ -37,11 +38,15 @@ def next_version(
             previous.descriptor, previous.copies, previous.number, previous.created, previous.metadata
         )
         earlier = (superseded, *previous.earlier)[: keep - 1]
+        # ``publish`` has no ``copies``, and naming a version again must not end the repair of its object.
+        for version in kept_versions(previous):
+            if version.descriptor == descriptor:
+                copies = max(copies, version.copies)
     return Version(
         stamp.writer,
         stamp.serial,
         descriptor,
-        naming.copies,
+        copies,
         number=number,
         created=created,
         metadata=naming.metadata,
