@@ -343,3 +343,12 @@ async def test_large_names_are_listed_and_synced_in_pages_that_fit_a_message(mon
         async with trionode.open_node(peers=[first.address]) as second:
             assert [info.name for info in await second.ls()] == names
             assert await second.history("19") == await first.history("19")
+
+
+async def test_a_row_of_a_listing_is_refused_with_the_cure():
+    async with trionode.open_node() as node:
+        await node.put(b"kept", name="x")
+        with pytest.raises(TypeError, match=r"lookup\(info\.name, version=info\.version\)"):
+            await node.get((await node.history("x"))[0])
+        with pytest.raises(TypeError, match=r"pass its \.name"):
+            await node.delete(await node.ls())

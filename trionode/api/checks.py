@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 
 from .. import limits
 from ..errors import ConfigError, LimitError
+from ..records import ObjectInfo, PeerInfo
 
 T = TypeVar("T")
 ErrorTypes = type[BaseException] | Iterable[type[BaseException]]
@@ -48,7 +49,8 @@ def _parse_size_text(text: str) -> int | None:
 def check_name(name: str, what: str = "name", limit: int | None = None) -> str:
     """Return the name in Unicode's normal form C. ``limit`` is in bytes."""
     if not isinstance(name, str):
-        raise TypeError(f"a {what} is a str, not {type(name).__name__}")
+        cure = ": pass its .name" if isinstance(name, ObjectInfo | PeerInfo) else ""
+        raise TypeError(f"a {what} is a str, not {type(name).__name__}{cure}")
     if limit is None:
         limit = limits.NAME_BYTES
     if not name.isascii():

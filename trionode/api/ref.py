@@ -4,6 +4,7 @@ from typing import Any, Generic, NoReturn, TypeVar
 
 from ..errors import ObjectNotFoundError
 from ..host.interface import Host
+from ..records import ObjectInfo
 from ..values import Reference
 from ..wire.objects import ATTEMPT_BYTES, public_id
 
@@ -73,7 +74,12 @@ class Ref(Reference, Generic[T_co]):
 def check_live(ref: Ref[T_co]) -> Ref[T_co]:
     """Return ``ref``, or raise if it is no ref or was released."""
     if not isinstance(ref, Ref):
-        raise TypeError(f"expected a Ref or a name, not {type(ref).__name__}")
+        cure = (
+            ": pass its name, or lookup(info.name, version=info.version)"
+            if isinstance(ref, ObjectInfo)
+            else ""
+        )
+        raise TypeError(f"expected a Ref or a name, not {type(ref).__name__}{cure}")
     if not hasattr(ref, "_live"):
         raise ObjectNotFoundError(f"the ref to {ref.id} was released: look the object up or put it again")
     return ref

@@ -16,6 +16,7 @@ from typing import Protocol
 
 from ... import limits
 from ...values.paths.durable import sync_directory
+from ..copy import format_size
 from ..memory.mapping import map_path
 from . import direct, temporary
 from .data_dir import DataDirectory
@@ -158,7 +159,8 @@ class FolderDisk:
 
     def _check_room(self, size: int) -> None:
         if self.durable and self.free_bytes() < size + _HEADROOM_BYTES:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            headroom = format_size(_HEADROOM_BYTES)
+            raise OSError(errno.ENOSPC, f"{os.strerror(errno.ENOSPC)}, beyond {headroom} that it leaves free")
 
     def commit(self, changes: Changes) -> None:
         if changes.small:
