@@ -2,12 +2,14 @@ import asyncio
 import collections
 import concurrent.futures
 import functools
+import gc
 import itertools
 import os
 import subprocess
 import threading
 import time
 import traceback
+import weakref
 from concurrent.futures.process import BrokenProcessPool
 
 import numpy as np
@@ -109,6 +111,16 @@ def test_a_crash_fails_only_its_own_call_which_does_not_run_again(executor, tmp_
     assert isinstance(crashed.exception().__cause__, WorkerCrashedError)
     assert [future.result() for future in before + after] == 2 * list(range(20))
     assert (tmp_path / "runs").read_text() == "x"
+
+
+@pytest.mark.parametrize("other", [None, 0, threading.Lock()], ids=["returns", "raises", "cannot be sent"])
+def test_a_future_that_has_ended_does_not_keep_its_arguments(executor, other):
+    array = np.ones(10)
+    argument = weakref.ref(array)
+    future = executor.submit(lambda _, other: other is None or 1 / other, array, other)
+    del array
+    assert (future.exception() is None) == (other is None)
+    eventually_blocking(lambda: gc.collect() >= 0 and argument() is None)
 
 
 def test_nothing_stays_in_the_store(executor, host):

@@ -4,6 +4,7 @@ They sleep, so they are slow. Debian ships them apart, in ``libpython3.X-testsui
 """
 
 import importlib
+import multiprocessing
 import pkgutil
 import sys
 from pathlib import Path
@@ -18,7 +19,6 @@ DEBIANS = Path(f"/usr/lib/python3.{sys.version_info.minor}/test")
 
 SCRIPT = "its script imports the class from concurrent.futures. test_exit.py has the same case"
 PRIVATE = "it reads ProcessPoolExecutor's private attributes"
-CONTEXT = "it needs mp_context, and the node starts the workers"
 RECYCLING = "there is no max_tasks_per_child"
 NOT_APPLICABLE = {
     "test_interpreter_shutdown": SCRIPT,
@@ -31,8 +31,7 @@ NOT_APPLICABLE = {
     "test_max_workers_too_large": "it is for Windows, and makes a ProcessPoolExecutor",
     "test_killed_child": f"{PRIVATE}, and here a crash fails only its own call",
     "test_traceback": "it wants the cause to be of a private class. test_calls.py checks the traceback",
-    "test_ressources_gced_in_workers": CONTEXT,
-    "test_saturation": CONTEXT,
+    "test_saturation": f"{PRIVATE}, and passes a semaphore that only a child process can inherit",
     "test_idle_process_reuse_one": PRIVATE,
     "test_idle_process_reuse_multiple": PRIVATE,
     "test_max_tasks_per_child": RECYCLING,
@@ -73,7 +72,8 @@ def on_trionode(name):
     cases = CPYTHON[name]
     bases = [cases, CPYTHON["ExecutorMixin"], CPYTHON["BaseTestCase"]]
     left_out = dict.fromkeys(NOT_APPLICABLE.keys() & dir(cases))
-    return type(name, tuple(bases), {"executor_type": Executor, "__module__": __name__, **left_out})
+    ours = {"executor_type": Executor, "get_context": lambda _: multiprocessing.get_context("spawn")}
+    return type(name, tuple(bases), {"__module__": __name__, **ours, **left_out})
 
 
 TestExecutor = on_trionode("ProcessPoolExecutorTest")

@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 SCRIPT = """
 import atexit
 import time
@@ -55,5 +57,6 @@ def test_its_calls_finish_first_and_no_more_are_taken(host):
     assert (done.returncode, done.stderr) == (0, "")
 
 
+@pytest.mark.slow
 def test_after_ctrl_c_its_calls_are_not_waited_for(host):
     assert run(INTERRUPTED, host).stderr.endswith("KeyboardInterrupt\n")

@@ -1,5 +1,6 @@
 import concurrent.futures
 import gc
+import multiprocessing
 import os
 import threading
 import uuid
@@ -17,12 +18,11 @@ from tests.support.waiting import eventually_blocking
 from trionode import PeerUnreachableError
 from trionode.integrations.futures import TrionodeExecutor
 
-MODEL = None
 SETUPS = []
 
 
 def load(weights, folder):
-    global MODEL
+    global MODEL  # This process has no such variable.
     MODEL = weights
     SETUPS.append(uuid.uuid4())
     os.chdir(folder)
@@ -129,6 +129,17 @@ def test_ctrl_c_in_the_block_stops_the_running_calls(host, tmp_path):
         raise KeyboardInterrupt
     assert isinstance(running.exception(), BrokenProcessPool)
     assert queued.cancelled()
+
+
+def test_on_its_own_node_calls_may_use_a_managers_proxies():
+    with (
+        multiprocessing.get_context("spawn").Manager() as manager,
+        TrionodeExecutor(max_workers=1) as executor,
+    ):
+        queue = manager.Queue()
+        executor.submit(queue.put, 1).result()
+        executor.submit(lambda queue: queue.put(2), queue).result()
+        assert [queue.get(), queue.get()] == [1, 2]
 
 
 def test_a_callback_may_submit(executor):

@@ -145,6 +145,16 @@ def test_a_nested_parallel_runs_in_threads_of_its_worker(backend):
     assert Parallel()(delayed(outer)() for _ in range(6)) == [True] * 6
 
 
+@pytest.mark.slow
+def test_a_nested_parallel_may_use_the_cluster_while_every_worker_waits(backend):
+    def outer():
+        integration.register()
+        with joblib.parallel_config(backend="trionode"):
+            return os.getpid() not in Parallel()(delayed(os.getpid)() for _ in range(4))
+
+    assert Parallel(batch_size=1)(delayed(outer)() for _ in range(4)) == [True] * 4
+
+
 def test_an_error_comes_as_itself_and_stops_the_other_calls(backend, tmp_path):
     def refuse(array):
         wait_for(tmp_path / "pid")

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import math
+import multiprocessing
 import os
 import sys
 import threading
@@ -19,7 +20,7 @@ from .._cluster import chosen_address, count_workers, own_node_settings
 from .._errors import as_itself
 from . import small_values
 from .backlog import CallBacklog, PendingCall
-from .worker import BatchReport, BatchRunner, Failure, Setup
+from .worker import BatchReport, BatchRunner, Failure, ManagerKey, Setup
 
 log = logging.getLogger("concurrent.futures")
 
@@ -227,10 +228,17 @@ class CallPool:
             nursery.start_soon(self._collect, calls, ref)
 
     async def _submit(self, calls: list[PendingCall], with_setup: bool) -> Ref[Any]:
-        runner = BatchRunner(calls[0].fn, self._setup is not None)
+        runner = BatchRunner(calls[0].fn, self._setup is not None, self._manager_key())
         arguments = [call.arguments() for call in calls]
         setup = self._setup if with_setup else None
         return await self._session.submit(runner, arguments, setup, retries=0, copy=True)
+
+    def _manager_key(self) -> ManagerKey | None:
+        """It is the program's secret, so only the workers of a private node get it."""
+        is_private = self._address is None and not self._options.get("peers")
+        if not is_private or "multiprocessing.managers" not in sys.modules:
+            return None
+        return ManagerKey(bytes(multiprocessing.current_process().authkey))
 
     async def _collect(self, calls: list[PendingCall], ref: Ref[Any]) -> None:
         try:
@@ -275,6 +283,7 @@ class CallPool:
         if isinstance(error, PeerUnreachableError | ClosedError):
             await self._session.statistics()  # If it is the host that has gone, this ends the session.
         raised = _as_in_a_process_pool(error)
+        _drop_tracebacks(raised)
         for call in calls:
             call.fail(raised)
         self._forget(calls)
@@ -302,6 +311,16 @@ def _as_in_a_process_pool(error: Exception) -> BaseException:
     crash = BrokenProcessPool(f"{error}. The executor's other calls go on")
     crash.__cause__ = error
     return crash
+
+
+def _drop_tracebacks(error: BaseException) -> None:
+    """Their frames are the executor's own, and would keep a call's arguments for as long as its future."""
+    seen = set()
+    link: BaseException | None = error
+    while link is not None and id(link) not in seen:
+        seen.add(id(link))
+        link.__traceback__ = None
+        link = link.__cause__ or link.__context__
 
 
 def _finish_at_exit() -> None:

@@ -30,10 +30,30 @@ class BatchReport(NamedTuple):
     setup_failure: Failure | None = None
 
 
+class ManagerKey:
+    """Lets a worker use the proxies of the program's ``multiprocessing.Manager``s, as its child process could.
+
+    It takes effect as it is unpickled with a task's function, which is before the proxies among the arguments.
+    """
+
+    def __init__(self, key: bytes) -> None:
+        self._key = key
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _use_manager_key, (self._key,)
+
+
+def _use_manager_key(key: bytes) -> None:
+    import multiprocessing
+
+    multiprocessing.current_process().authkey = key
+
+
 class BatchRunner:
     """The function of each task."""
 
-    def __init__(self, fn: Callable[..., Any], has_setup: bool) -> None:
+    def __init__(self, fn: Callable[..., Any], has_setup: bool, key: ManagerKey | None) -> None:
+        self._key = key  # It is first, since the function may hold a proxy too.
         self._fn = fn
         self._has_setup = has_setup
         self.__qualname__ = _name_of(fn)  # It names the task, and groups those that take equally long.
