@@ -76,6 +76,7 @@ def test_the_promised_signature():
     assert parameters(get) == "dsk, keys, **options"
 
 
+@pytest.mark.slow
 def test_it_does_not_need_distributed():
     program = (
         "import sys; sys.modules['distributed'] = None; from trionode.integrations.dask import get; "
@@ -147,6 +148,7 @@ def test_intermediate_results_are_freed_as_it_goes(nodes):
     assert 0 < peaks.stored < x.nbytes / 3
 
 
+@pytest.mark.slow
 def test_more_than_fits_in_memory_is_kept_on_the_nodes_disks(nodes):
     x = da.random.default_rng(0).random(64 * MiB // 8, chunks=4 * MiB // 8)
     before = through(nodes[0])

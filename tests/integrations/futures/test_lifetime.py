@@ -131,6 +131,7 @@ def test_ctrl_c_in_the_block_stops_the_running_calls(host, tmp_path):
     assert queued.cancelled()
 
 
+@pytest.mark.slow
 def test_on_its_own_node_calls_may_use_a_managers_proxies():
     with (
         multiprocessing.get_context("spawn").Manager() as manager,

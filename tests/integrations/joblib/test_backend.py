@@ -64,6 +64,7 @@ def test_the_promised_names():
     assert integration.__all__ == ["register"]
 
 
+@pytest.mark.slow
 def test_a_grid_search_gives_the_same_result_and_sends_x_once_a_node(nodes, backend):
     from sklearn.linear_model import Ridge
     from sklearn.model_selection import GridSearchCV
@@ -201,6 +202,7 @@ def test_a_cluster_with_no_workers_is_not_passed_over_in_silence():
         Parallel()([delayed(int)()])
 
 
+@pytest.mark.slow
 def test_with_no_address_it_runs_a_node_whose_workers_serve_the_next_call_too():
     integration.register()
     seen = set()
