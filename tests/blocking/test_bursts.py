@@ -153,13 +153,13 @@ def test_others_can_use_a_ref_at_once(node, client, use):
             assert os.waitpid(child, 0)[1] == 0
 
 
-def test_a_node_that_goes_during_a_burst_fails_its_tasks_and_ends_it(node):
+def test_a_node_that_goes_during_a_burst_fails_its_tasks_and_ends_it():
     with blocking.open_node(secret=SECRET) as owner:
         with blocking.open_node(workers=1, peers=[owner.address], secret=SECRET):
             eventually_blocking(owner.peers)
             begin_burst(owner)
-        placement = owner._portal.session._parts.owner._placement
-        eventually_blocking(lambda: not placement.nodes)
+        peers = owner._portal.session._parts.cluster.peers
+        eventually_blocking(lambda: all(peer.down for peer in list(peers.values())))
         ref = owner.submit(abs, 0)
         eventually_blocking(lambda: not owner._portal.session._host.burst._is_allowed)
         with pytest.raises(UnschedulableError):
