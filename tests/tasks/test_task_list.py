@@ -4,11 +4,12 @@ import json
 import re
 
 import pytest
+import trio
 
 import trionode.blocking
 from tests.cli.support import cli, refusal
 from tests.support import SECRET
-from tests.support.waiting import eventually, eventually_blocking
+from tests.support.waiting import eventually, eventually_blocking, wait_alive
 from tests.tasks.actors.samples import Counter
 from tests.tasks.support import held, nodes, run, same
 from trionode import TaskError, limits
@@ -81,3 +82,14 @@ def test_the_stack_of_a_task_that_holds_the_gil(farm, gate):
         assert re.findall(r" in (\w+)", stack)[:3] == ["outer", "backtrack", "match"]
         assert "Another thread" not in stack
         assert "its state is waiting" in refusal("tasks", "--stack", behind.id, *options)
+        assert f"'outer' has {stuck.id}" in refusal("tasks", "--stack", "outer", *options)
+
+
+async def test_old_failures_bury_neither_the_running_tasks_nor_another_owners_latest():
+    async with nodes(1, 0) as (a, b):
+        await wait_alive(a, "b")
+        for session, name, count in (a, "old", 30), (b, "new", 1):
+            await session.wait(await session.map(int, "x" * count, name=name), count=count)
+        listed = (await trio.to_thread.run_sync(cli, "tasks", "--node", a.address)).stdout.decode()
+        assert re.findall(r"failed +(old|new)", listed) == ["old", "new", *["old"] * 8]
+        assert listed.endswith("31 failed (--json lists them all)\n")

@@ -1,6 +1,6 @@
 """The handle to an actor, and to its methods."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 from ..wire.objects import public_id
 from ..wire.work import ActorAddress
@@ -55,6 +55,13 @@ class ActorMethod:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise TypeError(f"an actor's method runs in its worker: call submit(actor.{self.name}, ...)")
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_") or name in self.__slots__:
+            raise AttributeError(f"'ActorMethod' object has no attribute {name!r}")
+        raise AttributeError(
+            f"an actor's method has no {name!r}: call submit(actor.{self.name}, ...), which takes the options too"
+        )
 
     def __repr__(self) -> str:
         return f"<method {self.name} of {self.actor!r}>"

@@ -74,11 +74,11 @@ class Ref(Reference, Generic[T_co]):
 def check_live(ref: Ref[T_co]) -> Ref[T_co]:
     """Return ``ref``, or raise if it is no ref or was released."""
     if not isinstance(ref, Ref):
-        cure = (
-            ": pass its name, or lookup(info.name, version=info.version)"
-            if isinstance(ref, ObjectInfo)
-            else ""
-        )
+        cure = ""
+        if isinstance(ref, ObjectInfo):
+            cure = ": pass its name, or lookup(info.name, version=info.version)"
+        elif isinstance(ref, list | tuple):
+            cure = ": pass one at a time, or read several with get_many"
         raise TypeError(f"expected a Ref or a name, not {type(ref).__name__}{cure}")
     if not hasattr(ref, "_live"):
         raise ObjectNotFoundError(f"the ref to {ref.id} was released: look the object up or put it again")

@@ -23,9 +23,15 @@ async def list_tasks(context: SessionContext) -> list[TaskInfo]:
     await for_each([peer.name for peer in peers if peer.alive], read_peer)
     # The host is last, so that the loss of its own link is not taken for that of a peer.
     by_node[context.host.name] = await _read_node(context, context.host.name)
+    failures: list[tuple[int, TaskInfo]] = []
     for name in sorted(by_node):
+        failures += enumerate(row for row in by_node[name] if row.state == "failed")
         for row in by_node[name]:
-            by_state.setdefault(row.state, {})[row.id] = row
+            if row.state != "failed":
+                by_state.setdefault(row.state, {})[row.id] = row
+    # Each owner lists its latest failure first. They take turns, so that one's old ones do not bury another's new.
+    for _, row in sorted(failures, key=lambda failure: failure[0]):
+        by_state["failed"][row.id] = row
     # Its owner knows only that it was sent, and may have heard since that it failed.
     for id in by_state["running"]:
         by_state["queued"].pop(id, None)

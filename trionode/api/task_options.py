@@ -16,6 +16,7 @@ from .actor import ActorMethod
 from .checks import ErrorTypes, check_count, check_error_types, check_name, check_resources, check_seconds
 
 _ONE_CPU = {"cpu": 1.0}
+_LAMBDA = "'<lambda>'"
 
 
 class TaskOptions:
@@ -126,7 +127,10 @@ def check_kwargs(kwargs: Mapping[str, object] | None) -> Mapping[str, object] | 
 def label_of(fn: object) -> str:
     """Names a task in messages, and groups the tasks that are expected to take equally long."""
     if type(fn) is ActorMethod:
-        return sys.intern(f"{fn.actor._label[:-1]}.{fn.name[:200]}{fn.actor._label[-1]}")
+        label = fn.actor._label
+        # A lambda's label goes on after its closing quote, to say where it is.
+        end = len(_LAMBDA) - 1 if label.startswith(_LAMBDA) else len(label) - 1
+        return sys.intern(f"{label[:end]}.{fn.name[:200]}{label[end:]}")
     if isinstance(fn, functools.partial):
         fn = fn.func
     name = getattr(fn, "__qualname__", None) or type(fn).__qualname__

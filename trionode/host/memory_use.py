@@ -158,6 +158,9 @@ class MemoryUse:
         names = await self.names_of([copy.descriptor.id for copy in copies])
         records = self._registry.find(copy.descriptor.id for copy in copies)
         refs = self._refs_to(records)
+        for actor in self._executor.actors.actors.values():
+            for pinned in set(actor.pins.records).intersection(records):
+                refs.setdefault(pinned, Counter())[f"actor {actor.start.spec.label}"] += 1
         readers = defaultdict[_Place, list[str]](list)
         for reader, place in self._views():
             readers[place].append("this node" if reader == _OWN_PROGRAM else reader)

@@ -151,6 +151,8 @@ class Resolver:
                             continue  # our own copy may have just been dropped, and a holder may have a good one
                     index = ids.index(error._about)
                     if not await self._is_replaced(keys[index], origins[index], refs.records[index]):
+                        if isinstance(origins[index], Result) and isinstance(error, ObjectLostError):
+                            raise _lost_result(keys[index], refs.records[index]) from None
                         raise
             finally:
                 if reads and not may_have_read:
@@ -197,3 +199,13 @@ class Resolver:
         if isinstance(origin, Version) and isinstance(key, str):
             return await self._name_service.is_stale(key, origin)
         return False
+
+
+def _lost_result(key: bytes | str, record: Record) -> ObjectLostError:
+    """The fetcher's advice, to put the object again, does not suit what a task made."""
+    assert isinstance(key, bytes)
+    where = f" (it was on {', '.join(map(repr, record.holders))})" if record.holders else ""
+    return ObjectLostError(
+        f"no live node has result {public_id(key)}{where}. It cannot be rebuilt, since an actor made it, its task "
+        "has no retries left, or its lineage was dropped. Submit it again, and push it to outlive a node"
+    )

@@ -23,7 +23,9 @@ def why_unable(member: Member, resources: Resources, python: str) -> str | None:
     for resource, amount in resources.items():
         total = totals.get(resource, 0)
         if amount > total:
-            return f"has {resource}={total:g}, not {amount:g}"
+            reason = f"has {resource}={total:g}, not {amount:g}"
+            alike = [name for name in totals if name != resource and name.lower() == resource.lower()]
+            return f"{reason} (did you mean {alike[0]!r}?)" if alike else reason
     return None
 
 

@@ -599,6 +599,14 @@ class FoundActor(Message, tag="found_actor"):
     actor: ActorAddress | None
 
 
+class AskActorNames(Message, tag="ask_actor_names"):
+    """→ ActorNameList"""
+
+
+class ActorNameList(Message, tag="actor_name_list"):
+    names: list[Name]
+
+
 class StopActor(Message, tag="stop_actor"):
     """It is answered once the actor's process is gone. → Ok"""
 

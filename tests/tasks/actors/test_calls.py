@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import pickle
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -96,6 +97,34 @@ async def test_an_exception_leaves_the_actor_alive(driver):
     assert await run(driver, counter.add) == 6
 
 
+class Gauge:
+    unit = "bar"
+
+    def read(self):
+        return 1
+
+    def calibrate(self):
+        pass
+
+    @property
+    def broken(self):
+        return self.missing
+
+
+async def test_a_call_of_what_is_no_method_says_what_is(driver):
+    gauge = await driver.start_actor(lambda: Gauge())
+    with pytest.raises(
+        TaskError, match=r"no attribute 'raed'\. Its methods are: read, calibrate\."
+    ) as caught:
+        await run(driver, gauge.raed)
+    assert isinstance(caught.value.__cause__, AttributeError)
+    assert re.match(r"task '<lambda>\.raed' of 'test_calls.py', line \d+ raised", str(caught.value))
+    with pytest.raises(TaskError, match=r"Gauge\.unit is a value of type str, and only methods"):
+        await run(driver, gauge.unit)
+    with pytest.raises(TaskError, match="no attribute 'missing'\n"):
+        await run(driver, gauge.broken)
+
+
 async def test_cancelling_harms_nothing(driver, farm, gate):
     counter = await driver.start_actor(Counter)
     running = await driver.submit(counter.hold, gate)
@@ -129,6 +158,10 @@ async def test_what_makes_no_sense_for_a_call_is_refused(driver):
             await driver.submit(counter.add, **option)
     with pytest.raises(TypeError, match=r"submit\(actor\.add"):
         counter.add()
+    with pytest.raises(AttributeError, match=r"no 'remote': call submit\(actor\.add"):
+        counter.add.remote()
+    with pytest.raises(TypeError, match="get_many"):
+        await driver.get([await driver.submit(counter.add)])
     with pytest.raises(AttributeError, match="underscore"):
         _ = counter._secret
     with pytest.raises(TypeError, match="lookup_actor"):

@@ -9,12 +9,14 @@ import pytest
 import trio
 
 import trionode
+from tests.cli.support import cli
 from tests.support import SECRET, MiB
 from tests.support.processes import node_process
 from tests.support.waiting import eventually, wait_alive, wait_empty
 from tests.tasks.actors.samples import Counter
 from tests.tasks.support import held, is_gone, nodes, ones, run, same, where
 from trionode import ActorDiedError, NameTakenError, ObjectLostError, ObjectNotFoundError, TaskError
+from trionode.host import actor_calls
 from trionode.tasks.actors import shortage
 
 
@@ -27,6 +29,10 @@ async def test_a_constructors_error_reaches_the_caller_and_frees_all(driver):
         await driver.start_actor(os._exit, 4, restarts=5, **options)
     with pytest.raises(trionode.UnschedulableError, match="gpu=1, not 2"):
         await driver.start_actor(Counter, resources={"gpu": 2})
+    with pytest.raises(trionode.UnschedulableError, match=r"GPU=0, not 1 \(did you mean 'gpu'\?\)"):
+        await driver.start_actor(Counter, resources={"GPU": 1})
+    with pytest.raises(TaskError, match="must return the instance"):
+        await driver.start_actor(lambda: None, **options)
     await driver.stop_actor(await driver.start_actor(Counter, **options))
 
 
@@ -40,6 +46,53 @@ async def test_a_cancelled_start_leaves_no_actor(session, driver, farm_client, g
     await eventually(lambda: is_gone(pid))
     with pytest.raises(ObjectNotFoundError, match="no actor is named 'cancelled'"):
         await session.lookup_actor("cancelled")
+
+
+@pytest.mark.parametrize("session", ["driver", "client"])
+async def test_a_call_that_overtakes_a_cancellation_does_not_find_the_actor(
+    session, driver, farm_client, new_gate, monkeypatch
+):
+    monkeypatch.setattr(actor_calls, "_SETTLING_S", 60)
+    session = driver if session == "driver" else farm_client
+
+    async def start_again():
+        await session.stop_actor(await session.start_actor(Counter, name="again"))
+
+    async def look_up():
+        with pytest.raises(ObjectNotFoundError):
+            await session.lookup_actor("again")
+
+    async def start(scope, gate):
+        with scope:
+            await session.start_actor(Counter, 0, gate, name="again")
+
+    for next_call in start_again, look_up:
+        scope = trio.CancelScope()
+        gate = new_gate()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(start, scope, gate)
+            await gate.entered()
+            nursery.start_soon(next_call)
+            await run(session, same, "gives that call a head start")
+            scope.cancel()
+
+
+async def test_a_failed_lookup_lists_the_names_in_use(driver, farm_client):
+    actors = [await driver.start_actor(Counter, name=name) for name in ("tally", "model")]
+    for session in driver, farm_client:
+        with pytest.raises(ObjectNotFoundError, match=r"one that runs: 'model', 'tally'$"):
+            await session.lookup_actor("modle")
+    for actor in actors:
+        await driver.stop_actor(actor)
+
+
+async def test_stats_say_which_actor_keeps_an_argument_for_its_restarts(driver, farm):
+    argument = await driver.put(ones(MiB))
+    counter = await driver.start_actor(lambda _: Counter(), argument, name="keeper", restarts=1)
+    argument.release()
+    shown = await trio.to_thread.run_sync(cli, "stats", "--node", farm.address)
+    assert "ref of actor 'keeper'" in shown.stdout.decode()
+    await driver.stop_actor(counter)
 
 
 async def test_only_a_named_actor_outlives_its_session(farm, driver):
@@ -93,7 +146,7 @@ async def test_after_a_crash_sent_calls_raise_and_later_ones_meet_a_new_instance
 
     os.kill(await run(driver, counter.pid), signal.SIGKILL)
     for _ in "ab":
-        with pytest.raises(ActorDiedError, match=r"signal 9.*Start another"):
+        with pytest.raises(ActorDiedError, match=r"signal 9.*used up restarts=1\. Start another"):
             await run(driver, counter.add)
     await wait_empty(driver, farm_client)
 
@@ -121,7 +174,7 @@ async def test_when_its_node_dies_calls_raise_and_results_are_not_rebuilt(gate):
         for ref in [*refs, await driver.submit(counter.add)]:
             with pytest.raises(ActorDiedError):
                 await driver.get(ref)
-        with pytest.raises(ObjectLostError):
+        with pytest.raises(ObjectLostError, match=f"result {result.id} .* cannot be rebuilt"):
             await driver.get(result)
         await driver.stop_actor(counter)
         await eventually(lambda: is_gone(pid))

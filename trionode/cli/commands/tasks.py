@@ -17,7 +17,8 @@ from ..table import table
 if TYPE_CHECKING:
     from ...api.session import Session
 
-_SHOWN_UNSTARTED = 20  # Of the queued ones, and of the waiting ones. A million would bury the rest.
+# More of these would scroll the running ones, which come first, off the terminal.
+_MOST_SHOWN = {"queued": 20, "waiting": 20, "failed": 10}
 
 
 @click.command(cls=Command)
@@ -41,7 +42,7 @@ def _lines(found: list[TaskInfo]) -> list[Line]:
     shown = []
     for task in found:
         counts[task.state] += 1
-        if task.state in ("running", "failed") or counts[task.state] <= _SHOWN_UNSTARTED:
+        if counts[task.state] <= _MOST_SHOWN.get(task.state, len(found)):
             shown.append(task)
     heading, *rows = table(["ID", "STATE", "NAME", ">SECONDS", "NODE", ">PID"], map(_cells, shown))
     lines = [heading]
@@ -66,6 +67,9 @@ def _running_task(found: list[TaskInfo], task_id: str) -> TaskInfo:
             return task
         if task.id == task_id:
             raise ObjectNotFoundError(f"task {task_id} has no stack, since its state is {task.state}")
+    for task in found:
+        if task.name == task_id and task.state == "running":
+            raise ObjectNotFoundError(f"--stack takes an id: the longest-running {task.name!r} has {task.id}")
     raise ObjectNotFoundError(f"no unfinished task has the id {task_id!r}: `trionode tasks` lists them")
 
 

@@ -7,8 +7,10 @@ from ...errors import NameTakenError
 from ...mesh.cluster import Cluster
 from ...mesh.peer import Peer
 from ...mesh.router import Routes
-from ...wire.peer_messages import FindActor, FoundActor
+from ...wire.peer_messages import ActorNameList, AskActorNames, FindActor, FoundActor
 from ...wire.work import ActorAddress
+
+_LISTED_NAMES = 100  # The most in one answer.
 
 
 class _Claim:
@@ -25,7 +27,7 @@ class ActorNames:
     """
 
     def __init__(self, cluster: Cluster) -> None:
-        self.routes: Routes[Peer] = {FindActor: self._on_find}
+        self.routes: Routes[Peer] = {FindActor: self._on_find, AskActorNames: self._on_list}
         self._cluster = cluster
         self._claims: dict[str, _Claim] = {}
 
@@ -52,6 +54,25 @@ class ActorNames:
         here = await self._on_find(self._cluster.me, question)
         return here.actor or await self._ask_peers(question)
 
+    async def list_all(self) -> set[str]:
+        """Those of this node and of the peers that answer."""
+        names = set(self._on_list(self._cluster.me, AskActorNames()).names)
+
+        async def ask(peer: Peer) -> None:
+            answer = await peer.ask(AskActorNames(), ActorNameList)
+            if answer is not None:
+                names.update(answer.names)
+
+        await for_each(self._peers_with_workers(), ask)
+        return names
+
+    def _on_list(self, peer: Peer, message: AskActorNames) -> ActorNameList:
+        names = [name for name, claim in self._claims.items() if claim.decided.is_set()]
+        return ActorNameList(names[:_LISTED_NAMES])
+
+    def _peers_with_workers(self) -> list[Peer]:
+        return [peer for peer in self._cluster.alive() if peer.member.workers]
+
     async def _ask_peers(self, question: FindActor) -> ActorAddress | None:
         found: list[ActorAddress] = []
 
@@ -60,7 +81,7 @@ class ActorNames:
             if answer is not None and answer.actor is not None:
                 found.append(answer.actor)
 
-        await for_each([peer for peer in self._cluster.alive() if peer.member.workers], ask)
+        await for_each(self._peers_with_workers(), ask)
         # A partition may have left two. Every node then chooses the same one.
         return min(found, key=lambda actor: actor.id, default=None)
 

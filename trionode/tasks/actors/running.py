@@ -61,9 +61,9 @@ class RunningActor:
         self.restarts_left = start.spec.start.restarts
         self.death: str | None = None  # Why it has ended for good, as the rest of a sentence about it.
         self.gone = trio.Event()  # Set once its process is gone, and its resources are free.
+        self.pins = around.registry.pin()
         self._around = around
         self._constructor: Job | None = start  # Until it has returned or failed.
-        self._pins = around.registry.pin()
         self._waiting = trio.CancelScope()  # Round the wait for its name and its resources.
 
     def died(self, how: str, cure: str = "Start another") -> ErrorReport:
@@ -113,7 +113,7 @@ class RunningActor:
             if self._constructor is not None:
                 self.on_constructor_ended(self._constructor.failed(failure))
         finally:
-            self._pins.release()
+            self.pins.release()
         if self._constructor is not None:
             assert self.death is not None
             self.on_constructor_ended(self._constructor.failed(self.died(self.death)))
@@ -122,7 +122,7 @@ class RunningActor:
         ids = [argument.descriptor.id for argument in self.start.request.arguments]
         if not self.restarts_left:
             ids = [id for id in ids if id == self.start.code_id]
-        self._pins.extend(self._around.registry.find(ids))
+        self.pins.extend(self._around.registry.find(ids))
 
     # One instance.
 
@@ -164,8 +164,14 @@ class RunningActor:
             log.warning("actor %s %s; starting it again", self.start.spec.label, how)
             self.calls.fail_waiting(self.died(how, "Later calls go to a new instance"))
         else:
+            how += self._say_why_no_restart()
             log.warning("actor %s %s", self.start.spec.label, how)
             self.stop(how)
+
+    def _say_why_no_restart(self) -> str:
+        assert self.start.spec.start is not None
+        restarts = self.start.spec.start.restarts
+        return f". It has used up restarts={restarts}" if restarts and not self.restarts_left else ""
 
     async def _look_after(self, worker: Worker) -> None:
         while True:
@@ -212,7 +218,8 @@ class RunningActor:
         if failure is not None and outcome.ending is JobEnding.CRASHED:
             may_restart = self.restarts_left and job is not self._constructor
             cure = "Later calls go to a new instance" if may_restart else "Start another"
-            outcome = job.failed(self.died(f"died in {job.spec.label}: {failure.text}", cure))
+            how = f"died in {job.spec.label}: {failure.text}{self._say_why_no_restart()}"
+            outcome = job.failed(self.died(how, cure))
         if job is self._constructor:
             self.on_constructor_ended(outcome)
         else:

@@ -23,6 +23,7 @@ from ...wire.worker_messages import Execute, Raised, Reserve, Reserved, Returned
 from ..code.activation import ActiveCode
 from . import time_limit
 from .coroutines import EventLoops
+from .methods import find_method
 from .task_errors import describe
 from .working_folder import WorkingFolder
 
@@ -79,7 +80,7 @@ class Runner:
                 args = args[1:]
             stage = _CALLING
             if spec.method is not None:
-                function = getattr(self._instance, spec.method.name)
+                function = find_method(self._instance, spec.method.name)
             began = time.perf_counter()  # Loading does not count towards how long a function takes.
             time_limit.start(spec.time_limit)
             value = function(*args, **kwargs)
@@ -116,6 +117,8 @@ class Runner:
                 self._working_folder.restore()
 
     def _become_actor(self, instance: object) -> None:
+        if instance is None:
+            raise TypeError("the function given to start_actor returned None: it must return the instance")
         self._instance = instance
         self.workspace.keep_classes()
 
