@@ -30,6 +30,7 @@ def run(seed, main, on_log, scaled_limits):
             mock.patch("os.getpid", lambda: 1),
             mock.patch("socket.gethostname", lambda: "script"),
             mock.patch("sys.argv", ["simulate"]),
+            mock.patch("trionode.tasks.logs.LEVELS.read", lambda: (logging.WARNING, None)),
             # Simulated memory cannot be mapped twice, and a copy would hide a view of recycled memory.
             mock.patch("trionode.store.memory.segment.Lease.private", _shared_view),
             mock.patch("trionode.net.frame_reader._BUFFER_BYTES", 2048),

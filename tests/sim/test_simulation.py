@@ -1,3 +1,4 @@
+import logging
 import os
 import subprocess
 import sys
@@ -50,8 +51,9 @@ def test_a_planted_bug_is_caught(bug, monkeypatch):
     assert any(failure.startswith(complaints) for failure in failures)
 
 
-def test_a_seed_replays_exactly_in_another_process():
+def test_a_seed_replays_exactly_in_another_process(caplog):
     simulate(6)  # what ran before must not matter
+    caplog.set_level(logging.DEBUG, "a.library.that.another.test.has.imported")
     trace = simulate(7).trace
     replay = subprocess.run(
         [sys.executable, "-m", "tools.simulate", "--seed", "7"],

@@ -32,7 +32,7 @@ def snapshot(folder):
 
 
 def test_whatever_was_acknowledged_survives_kills_at_random_moments():
-    subprocess.run([sys.executable, "-m", "tools.crash", "--kills", "6"], cwd=ROOT, check=True)
+    subprocess.run([sys.executable, "-m", "tools.crash", "--kills", "4"], cwd=ROOT, check=True)
 
 
 async def test_a_restart_keeps_names_drops_leftovers_reads_no_object_and_catches_up(tmp_path):

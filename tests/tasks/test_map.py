@@ -224,6 +224,8 @@ def test_a_blocking_session_takes_ended_refs_together(farm, gate, monkeypatch):
         with client.as_completed(client.map(abs, range(3))) as done:
             given = weakref.ref(next(done))
             assert given() is None
+        with pytest.raises(TypeError, match="needs a block"):
+            list(client.as_completed(refs))
 
 
 def test_an_asyncio_session_maps_and_takes_refs_as_they_end(farm):

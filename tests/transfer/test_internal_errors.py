@@ -191,7 +191,7 @@ WITH_A_CLIENT = [
     ("upload", Draft, "start", 0),
     ("upload", Store, "seal", 0),
     ("small put", NewObjects, "describe", 0),
-    ("stat", ListingCalls, "_describe", 0),
+    ("stat", ListingCalls, "describe", 0),
 ]
 
 

@@ -144,11 +144,12 @@ async def test_a_rolling_restart_leaves_each_object_where_it_was(tmp_path):
             assert await next(iter(nodes.values())).get(f"{name}/0") == DATA
             await nursery.start(restart_in_turn, name)
 
-        async def back_to_three_each():
-            return [(await node.statistics()).disk_used for node in nodes.values()] == [3 * MiB] * 3
+        async def each_is_kept_only_at_home():
+            return all(info.keepers == (info.name[0],) for info in await nodes["a"].ls())
 
-        await eventually(back_to_three_each)
-        for name in stacks:
+        await eventually(each_is_kept_only_at_home)
+        assert len(await nodes["a"].ls()) == 9
+        for name in stacks:  # Those that were read may still be cached elsewhere.
             assert await holders(nodes["a"], f"{name}/2") == (name,)
         nursery.cancel_scope.cancel()
 

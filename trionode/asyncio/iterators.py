@@ -23,9 +23,8 @@ class _Refs(AsyncIterator[Ref[Any]]):
     async def __anext__(self) -> Ref[Any]:
         while True:
             if self._filler.slot.refs:
-                await asyncio.sleep(
-                    0
-                )  # A long run of them must not starve other tasks, or its own time limit.
+                # A long run of them must not starve other tasks, or its own time limit.
+                await asyncio.sleep(0)
             else:
                 await calls.run(self._portal, self._filler.fill)
                 if self._filler.is_exhausted:

@@ -27,7 +27,7 @@ from ..tasks.code.entries import Code
 from ..wire.work import Blob
 from ..world import World
 from . import polls, submits
-from .iterators import Opener, open_iterator
+from .iterators import Opener, UnopenedIterator, open_iterator
 from .pickling import NODE_REFUSAL, PicklableClient
 from .portal import Portal
 
@@ -105,7 +105,7 @@ class SessionBase:
         return portal.run(work, timeout)
 
     def _iterate(self, opener: Opener, timeout: float | None) -> AbstractContextManager[Iterator[Ref[Any]]]:
-        return open_iterator(lambda: self._current_portal(None), opener, timeout)
+        return UnopenedIterator(open_iterator(lambda: self._current_portal(None), opener, timeout))
 
     @staticmethod
     def _drawn(items: T) -> T:

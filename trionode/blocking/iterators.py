@@ -8,9 +8,15 @@ that are written in C then take one out and return it, with no line of Python in
 import weakref
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager, suppress
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    contextmanager,
+    suppress,
+)
 from itertools import repeat
-from typing import Any
+from typing import Any, NoReturn
 
 import trio
 
@@ -91,6 +97,24 @@ class _FullSlots(Iterator[Iterator[Ref[Any]]]):
             if self._filler.is_exhausted:
                 raise StopIteration
         return self._filler.slot.taker
+
+
+class UnopenedIterator(AbstractContextManager[Iterator[Ref[Any]]]):
+    """Tells a caller who leaves out the ``with``, as ``concurrent.futures.as_completed`` has taught them to."""
+
+    def __init__(self, opening: AbstractContextManager[Iterator[Ref[Any]]]) -> None:
+        self._opening = opening
+
+    def __enter__(self) -> Iterator[Ref[Any]]:
+        return self._opening.__enter__()
+
+    def __exit__(self, *exception: Any) -> bool | None:
+        return self._opening.__exit__(*exception)
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError(
+            "this call needs a block: write `with ... as refs:`, and inside it `for ref in refs:`"
+        )
 
 
 @contextmanager

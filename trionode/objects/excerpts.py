@@ -46,9 +46,8 @@ class Excerpts:
                 data = await self._read_excerpt(link, source, offset - extra, offset + length)
                 memory[offset - start : offset - start + length] = data[extra:]
 
-        await for_each_limited(
-            range(start, end, step), read_piece, _AT_ONCE - 1
-        )  # One is left for short reads.
+        # One is left for short reads.
+        await for_each_limited(range(start, end, step), read_piece, _AT_ONCE - 1)
 
     async def _read_excerpt(self, link: Link, source: Located, start: int, end: int) -> memoryview:
         token = next(self._tokens)

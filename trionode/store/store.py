@@ -141,9 +141,8 @@ class Store(CopyTable):
                 return memory
             if not await self._room.give_up_lineage(size):
                 break
-        memory = await self._room.allocate(
-            size
-        )  # Work on a patch may have let go while the disk was cleared.
+        # Work on a patch may have let go while the disk was cleared.
+        memory = await self._room.allocate(size)
         if memory is None:
             raise self._room.refusal(size)
         return memory

@@ -43,9 +43,8 @@ class Order:
         self._numbering = numbering
         self._owed = bytearray(numbering.count)
         self._available = bytearray(numbering.count)
-        self._ordered: deque[int] = (
-            deque()
-        )  # These two have only what is available, and some that is not owed.
+        # These two have only what is available, and some that is not owed.
+        self._ordered: deque[int] = deque()
         self._wanted: deque[int] = deque()
         self._has_gaps = False  # The receiver will not get the whole of its order, and has not been told.
         for blocks in numbering.ranges(runs):

@@ -42,9 +42,8 @@ async def stop(session: "Session", as_json: bool) -> None:
     The node hands its named objects to other nodes, and this ends when its process has. If one of them would be
     lost, the node goes on running.
     """
-    await (
-        session.statistics()
-    )  # In the shell, this waits for the node, so that the errors below are about the drain.
+    # In the shell, this waits for the node, so that the errors below are about the drain.
+    await session.statistics()
     name = node_name(session)
     try:
         drained = await session._ask(client_messages.DrainToStop(), client_messages.Drained)

@@ -191,9 +191,8 @@ class Machine:
 
 def serve(folder: str, options: dict[str, Any]) -> None:
     """The node's process. It prints its address, or why it did not start, as a line of JSON."""
-    logging.basicConfig(
-        format="%(asctime)s - %(name)s - %(levelname)s - %(message)s"
-    )  # This is Dask's format.
+    # This is Dask's format.
+    logging.basicConfig(format="%(asctime)s - %(name)s - %(levelname)s - %(message)s")
     signals: list[int] = []
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, lambda number, _: signals.append(number))

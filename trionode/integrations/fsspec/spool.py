@@ -21,9 +21,8 @@ class SpoolFile(io.RawIOBase):
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        os.fchmod(
-            self._file.fileno(), 0o644
-        )  # The object keeps the mode, and this is a new file's usual one.
+        # The object keeps the mode, and this is a new file's usual one.
+        os.fchmod(self._file.fileno(), 0o644)
         self._buffer = bytearray()
         self._written = 0
 

@@ -12,6 +12,7 @@ _PATIENCE_S = 3.0
 _QUIET_S = 0.1  # A dump has no end mark, and takes far less than this to write.
 _PIPE_BYTES = 1 << 16
 _OWN_FOLDER = str(Path(__file__).parent.parent / "worker")
+_SESSION_THREAD = str(Path(__file__).parents[2] / "blocking" / "portal.py")
 
 
 async def read_stacks(pid: int, pipe_fd: int) -> str:
@@ -46,6 +47,8 @@ def as_tracebacks(dump: str) -> str:
     threads: list[str] = []
     for block in reversed(dump.strip().split("\n\n")):  # faulthandler gives the newest thread first.
         _, *frames = block.splitlines()
+        if threads and any(_SESSION_THREAD in frame for frame in frames):
+            continue
         own = [index for index, frame in enumerate(frames) if _OWN_FOLDER in frame]
         of_task = frames[: own[0]] if own else frames
         if of_task or not threads:

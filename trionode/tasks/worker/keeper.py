@@ -85,9 +85,8 @@ def _children_by_parent() -> defaultdict[int, list[_Process]]:
         return children  # It belongs to another namespace, whose ids mean other processes here.
     for name in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
-            fields = (
-                file.read().rpartition(b")")[2].split()
-            )  # Those after the command, which may have spaces.
+            # Those after the command, which may have spaces.
+            fields = file.read().rpartition(b")")[2].split()
             pid = int(name)
             parent = int(fields[1])
             children[parent].append(_Process(pid, group=int(fields[2]), birth=(int(fields[19]), pid)))
