@@ -180,7 +180,7 @@ async def test_a_state_dict_needs_no_pickle_and_its_tensors_are_the_readers_own(
             whole["1.weight"].zero_()
 
 
-async def test_a_state_dict_that_the_first_release_pickled_has_parts(there, monkeypatch):
+async def test_a_torch_state_dict_that_the_first_release_pickled_has_parts(there, monkeypatch):
     torch = pytest.importorskip("torch")
     state = torch.nn.Linear(4, 3).state_dict()
     monkeypatch.setattr(trionode.values, "encode", lambda value, **_: encode_pickle(value, "it"))

@@ -1,6 +1,7 @@
 """An asyncio session as a trio test sees it. Its event loop has a thread, and cancellation crosses over."""
 
 import asyncio
+import inspect
 import threading
 from contextlib import asynccontextmanager
 
@@ -52,7 +53,7 @@ class _FromTrio:
         method = getattr(self._target, name)
 
         def call(*args, **kwargs):
-            if not asyncio.iscoroutinefunction(method):
+            if not inspect.iscoroutinefunction(method):
                 return _entered(self._loop, method(*args, **kwargs))
             if self._loop.is_closed():
                 return trio.to_thread.run_sync(asyncio.run, method(*args, **kwargs))
