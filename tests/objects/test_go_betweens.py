@@ -51,6 +51,11 @@ async def split_cluster(*gateways, laptop=None):
             proxy.thaw()
 
 
+def give_up_on_far(node):
+    """Until it counts as down, calls wait in case a link is yet made."""
+    node._parts.liveness.mark_refused(node._parts.cluster.peers["far"])
+
+
 def pins(node):
     return sum(record.pins for record in node._parts.registry.records.values())
 
@@ -78,7 +83,7 @@ async def test_many_objects_a_folder_and_a_listing(tmp_path):
         refs = await it.far.put_many(values)
         await it.far.put_path(tmp_path / "in", name="folder")
         await it.laptop.lookup("folder", wait=True)
-        it.laptop._parts.cluster.peers["far"].silence_s = 600  # It has been out of reach for long.
+        give_up_on_far(it.laptop)
         assert [info.holders for info in await it.laptop.ls()] == [("far",)]
         assert await it.laptop.get_many(refs) == values
         await it.laptop.get_path("folder", tmp_path / "out")
@@ -181,6 +186,6 @@ async def test_the_error_says_why_no_gateway_could_help():
         ref = await it.far.put(bytes(6 * MiB))
         with pytest.raises(trionode.PeerUnreachableError, match=r"no link to a holder.* 'gateway0': .*room"):
             await it.laptop.stat(ref)
-            it.laptop._parts.cluster.peers["far"].silence_s = 600  # Until then, a link might yet be made.
+            give_up_on_far(it.laptop)
             await it.laptop.get(ref)
         await eventually(lambda: pins(it.gateway) == 0)

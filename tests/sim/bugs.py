@@ -115,7 +115,13 @@ def a_name_moves_before_its_object_is_saved(real):
 
 
 @bug(
-    NameChange, "require_recorded", "unrecorded", "came back", calls="put_named delete", faults="protect_disk"
+    NameChange,
+    "require_recorded",
+    "unrecorded",
+    "came back",
+    calls="put_named delete",
+    faults="protect_disk",
+    first_seed=23,
 )
 def a_delete_that_no_disk_took_is_acknowledged(real):
     return lambda self: None

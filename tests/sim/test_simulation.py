@@ -43,6 +43,7 @@ def test_versions_travel_as_patches_under_faults(faults):
     assert report.saved_bytes > 0
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("bug", BUGS)
 def test_a_planted_bug_is_caught(bug, monkeypatch):
     owner, attribute, replacement, complaints, scenario, first_seed = BUGS[bug]

@@ -16,7 +16,7 @@ from apache_beam.runners.portability.fn_api_runner import translations
 
 from trionode.integrations.beam import TrionodeRunner
 
-pytestmark = pytest.mark.usefixtures("cluster")
+pytestmark = [pytest.mark.usefixtures("cluster"), pytest.mark.lengthy]
 
 
 class OnTrionode:

@@ -24,6 +24,8 @@ from tests.support.waiting import eventually, eventually_blocking, wait_alive
 from trionode import ConfigError, ObjectLostError, TaskError, blocking, open_node
 from trionode.integrations.beam import TrionodeRunner
 
+pytestmark = pytest.mark.lengthy
+
 
 def failing_combiner(method):
     def fail(*_):

@@ -37,10 +37,12 @@ def run_scenario(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.lengthy
 def test_each_machine_has_one_node_as_workers_come_and_go(run_scenario):
     run_scenario("machines")
 
 
+@pytest.mark.lengthy
 def test_a_node_outlives_a_restart_of_its_only_worker_and_ends_with_the_plugin(run_scenario):
     run_scenario("restarts")
 
