@@ -98,6 +98,13 @@ def test_a_burst_waits_for_nobody_and_nothing_overtakes_it(session):
         session.get(endless)
 
 
+def test_a_burst_goes_on_with_any_amount_that_a_node_has(session):
+    begin_burst(session)
+    with thread_held_up(session):
+        refs = [session.submit(abs, -tenths, resources={"cpu": tenths / 10}) for tenths in range(1, 6)]
+    assert session.get_many(refs) == [1, 2, 3, 4, 5]
+
+
 def test_submit_itself_still_raises_in_a_burst(session):
     released = session.put(1)
     released.release()

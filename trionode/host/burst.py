@@ -1,7 +1,7 @@
 """Lets a blocking caller that submits task after task go on without waiting for its host.
 
 A submit waits for the host's answer, until many have followed each other with no pause and no other call. That is
-a *burst*. The host then lends the session ids, and each further task that needs the same as one that was accepted
+a *burst*. The host then lends the session ids, and each further task that some node is known to be able to run
 takes an id, and waits here for the event loop to send it with others.
 
 Nobody can tell the difference by asking. The session sends these tasks before any other message. Another session
@@ -21,10 +21,11 @@ from msgspec.structs import replace
 
 from .. import limits
 from ..errors import TrionodeError
+from ..tasks.capacity import could_ever_fit
 from ..wire.client_messages import BorrowIds, LentIds, Submit, SubmitAhead
 from ..wire.messages import Message
 from ..wire.objects import pages
-from ..wire.work import Blob
+from ..wire.work import Blob, Capacity
 
 _PAUSE_S = 0.02  # A longer one between two submits ends the burst.
 # Only tasks this light go ahead, so that all of them together stay far below a link's backlog.
@@ -57,6 +58,7 @@ class Burst:
         self._length = 0
         self._last_submit_at = 0.0
         self._accepted: set[_Needs] = set()  # Of the tasks that the host has accepted in this burst.
+        self._capacities: tuple[Capacity, ...] = ()  # As of the host's last answer.
         self._is_allowed = False  # The host has said so during this burst.
         self._wants_leave = False
         self._is_running = False
@@ -79,7 +81,7 @@ class Burst:
         now = time.monotonic()
         if now - self._last_submit_at > _PAUSE_S:
             self.end()
-        if not self._is_allowed or not _is_light(submit) or _needs_of(submit) not in self._accepted:
+        if not self._is_allowed or not _is_light(submit) or not self._is_schedulable(submit):
             return None
         try:
             id = self._ids.popleft()
@@ -88,6 +90,14 @@ class Burst:
         self.unsent[id] = submit
         self._last_submit_at = now
         return id
+
+    def _is_schedulable(self, submit: Submit) -> bool:
+        if _needs_of(submit) in self._accepted:
+            return True
+        return submit.on is None and any(
+            capacity.python == submit.python and could_ever_fit(submit.spec.resources, capacity.totals)
+            for capacity in self._capacities
+        )
 
     def on_accepted(self, submit: Submit) -> None:
         """The caller has waited, and the host has accepted this task."""
@@ -143,12 +153,12 @@ class Burst:
         sent = self._unconfirmed.copy()
         try:
             answer = await self._call(BorrowIds(), LentIds)
-        except (
-            TrionodeError
-        ):  # The link has ended, and with it the tasks. Their refs say so when they are used.
+        except TrionodeError:
+            # The link has ended, and with it the tasks. Their refs say so when they are used.
             answer = LentIds([], may_go_on=False)
         self._unconfirmed -= sent
         self._ids.extend(answer.ids)
+        self._capacities = answer.capacities
         if answer.may_go_on:
             self._is_allowed = self._length >= limits.BURST_SUBMITS
         else:

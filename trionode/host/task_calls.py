@@ -74,7 +74,7 @@ class TaskCalls:
             return ask.LentIds([], may_go_on=False)
         ids = [self._registry.new_id() for _ in range(limits.AHEAD_TASKS - len(account.lent_ids))]
         account.lent_ids.update(ids)
-        return ask.LentIds(ids, may_go_on=True)
+        return ask.LentIds(ids, may_go_on=True, capacities=self._owner.capacities())
 
     def _on_submit_ahead(self, caller: Caller, message: ask.SubmitAhead) -> None:
         account = caller.account

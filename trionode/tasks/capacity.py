@@ -29,6 +29,10 @@ def why_unable(member: Member, resources: Resources, python: str) -> str | None:
     return None
 
 
+def could_ever_fit(resources: Resources, totals: Resources) -> bool:
+    return all(amount <= totals.get(resource, 0) for resource, amount in resources.items())
+
+
 def fits(resources: Resources, room: Resources) -> bool:
     for resource, amount in resources.items():
         left = room.get(resource, 0)

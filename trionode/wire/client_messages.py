@@ -13,7 +13,7 @@ from ..records import Kind, ObjectInfo, PeerInfo, Statistics, TaskInfo
 from .messages import Message
 from .objects import Count, Descriptor, Fields, Id, KeepCount, Metadata, Name, Number, Recipe, Size
 from .status import CopyStatus, NodeStatus, Receipt, Receipts
-from .work import ActorAddress, Blob, LogEntry, Mapped, Spec
+from .work import ActorAddress, Blob, Capacity, LogEntry, Mapped, Spec
 
 # msgspec cannot tell bytes from text in a union, so a name is wrapped. Not in tuple[Name]: a fixed tuple
 # beside a constrained type crashes msgspec 0.23 in the garbage collector.
@@ -375,6 +375,7 @@ class BorrowIds(Message, tag="borrow_ids"):
 class LentIds(Message, tag="lent_ids"):
     ids: list[Id]
     may_go_on: bool  # false near the limit of tasks, or if one was refused since the last answer
+    capacities: tuple[Capacity, ...] = ()  # each kind of node that could be sent a task now
 
 
 class SubmitAhead(Message, tag="submit_ahead"):

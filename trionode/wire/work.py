@@ -49,6 +49,13 @@ class LogEntry(Fields, frozen=True):
     details: dict[str, str | int | float | bool | None]  # Its other attributes, such as ``lineno``.
 
 
+class Capacity(Fields, frozen=True):
+    """What a node with workers has in all."""
+
+    python: str
+    totals: Resources
+
+
 class ActorAddress(Fields, frozen=True):
     """An actor never moves, so this finds it for as long as it lives."""
 

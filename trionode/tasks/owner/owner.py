@@ -18,7 +18,7 @@ from ...objects.registry import Registry, adding
 from ...objects.series import locate_for
 from ...wire.messages import ErrorReport
 from ...wire.peer_messages import ActorLoad, Finished, JobRequest, JobsWaiting, Outcome, Output, Recall
-from ...wire.work import LogEntry
+from ...wire.work import Capacity, LogEntry
 from ..actors.dispatch import ActorDispatch
 from ..actors.shortage import ShortageWarnings
 from .failure_log import FailureLog
@@ -95,6 +95,12 @@ class Owner:
             # A busy node gets it with the next batch, and not in a message of its own.
             self.dispatch(ahead=False)
         return ids
+
+    def capacities(self) -> tuple[Capacity, ...]:
+        """Of the nodes that can be sent a task now. Equal ones are given once."""
+        nodes = [node for node in self._placement.nodes.values() if node.usable]
+        kinds = {(node.member.python, *node.totals.items()): node for node in nodes}
+        return tuple(Capacity(node.member.python, node.totals) for node in kinds.values())
 
     def cancel(self, tasks: Sequence[Task]) -> None:
         """A rebuild is left alone: its task has ended once, and it stops when nobody wants its results."""
