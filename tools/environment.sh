@@ -2,6 +2,8 @@
 # in the checkout, unless it is up to date, and puts it first on the PATH.
 
 cd "$(dirname "$0")/.."
+# Containers often set this. Each of the many processes that are started would then compile the package anew.
+unset PYTHONDONTWRITEBYTECODE
 
 find_python() {
   for python in "${PYTHON:-python3}" python3.14 python3.13 python3.12 python3.11 python; do
