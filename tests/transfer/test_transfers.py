@@ -188,7 +188,9 @@ async def test_a_broadcast_leaves_the_origin_once():
         ref = await origin.put(DATA)
         await origin.broadcast(ref)
         sent, *relayed = [(await node.statistics()).bytes_sent for node in (origin, *others)]
-        assert len(DATA) <= sent < 2 * len(DATA) and all(relayed)
+        assert len(DATA) <= sent < 2 * len(DATA)
+        # The fastest sources do the work, so a node may relay nothing. A late block may be sent twice.
+        assert 5 * len(DATA) <= sent + sum(relayed) < 6 * len(DATA)
         assert [await node.get(ref) == DATA for node in others] == [True] * 5
 
 
