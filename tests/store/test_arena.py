@@ -107,6 +107,43 @@ async def test_freed_memory_stays_warm_and_is_given_back_once_idle(monkeypatch):
         await eventually(lambda: resident_bytes(node) == 0)
 
 
+async def replace_and_leave_idle(node):
+    """Returns once the pages that are not wanted for the name's next version have been given back."""
+    await node.put(pattern(1, 16 * MiB), name="weights")
+    other = await node.put(pattern(2, 24 * MiB))
+    await node.put(pattern(3, 16 * MiB), name="weights", replace=True)
+    other.release()
+    await eventually(lambda: store_of(node).memory_used == 16 * MiB)
+    await store_of(node).tidy(0)
+
+
+@linux_only
+async def test_room_for_the_next_version_of_a_name_stays_warm_for_a_while(monkeypatch):
+    monkeypatch.setattr(limits, "IDLE_MEMORY_S", 0)
+    async with trionode.open_node(memory=128 * MiB) as node:
+        await replace_and_leave_idle(node)
+        assert 32 * MiB <= resident_bytes(node) <= 32 * MiB + SLAB_BYTES
+        monkeypatch.setattr(limits, "NEXT_VERSION_S", 0)
+        await eventually(lambda: resident_bytes(node) == 16 * MiB)
+
+
+@linux_only
+async def test_no_room_stays_warm_for_a_name_that_is_deleted(monkeypatch):
+    monkeypatch.setattr(limits, "IDLE_MEMORY_S", 0)
+    async with trionode.open_node(memory=128 * MiB) as node:
+        await replace_and_leave_idle(node)
+        await node.delete("weights")
+        await eventually(lambda: resident_bytes(node) == 0)
+
+
+def test_warm_pages_give_way_to_the_budget():
+    arena = Arena(4 * BUDGET, shared=False)
+    arena.allocate(2 * BUDGET, 4 * BUDGET)
+    arena.collect(0)
+    assert not arena.trim(4 * BUDGET, math.inf, warm_bytes=2 * BUDGET)
+    assert arena.trim(BUDGET, math.inf, warm_bytes=2 * BUDGET)
+
+
 @linux_only
 async def test_memory_stays_flat_over_ten_thousand_rounds_with_a_view_held():
     value = pattern(2, 64 * KiB)

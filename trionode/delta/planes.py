@@ -25,9 +25,8 @@ Words = NDArray[np.unsignedinteger[Any]]
 _LENGTH = Struct("<I")
 _ZEROS = _LENGTH.pack(0)
 
-_contexts = (
-    threading.local()
-)  # One of zstd's contexts serves one thread, and is too slow to make for each use.
+# One of zstd's contexts serves one thread, and is too slow to make for each use.
+_contexts = threading.local()
 
 
 def pack_bytes(data: Bytes) -> list[bytes]:

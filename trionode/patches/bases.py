@@ -83,6 +83,10 @@ class Bases:
 
     def on_name_changed(self, name: str, old: Record, new: Record | None) -> None:
         """Called while ``old`` still has the name. ``new`` is None for a delete."""
+        if new is None:
+            self._store.next_version.on_deleted(name)
+        elif new is not old and self.can_read(old):
+            self._store.next_version.on_replaced(name, new.descriptor.size, trio.current_time())
         if new is None or not self._needs_line(new):
             if name in self._lines:
                 self._set_line(name, [])

@@ -31,9 +31,8 @@ class BlockCache:
         self._make_room = make_room  # For a cache that shares a store's budget.
         self._blocks: OrderedDict[tuple[bytes, int], bytes] = OrderedDict()
         self._indexes: dict[bytes, set[int]] = {}  # Of each object's blocks.
-        self._coming: dict[
-            tuple[bytes, int], trio.Event
-        ] = {}  # Each with the end of the read that brings it.
+        # Each with the end of the read that brings it.
+        self._coming: dict[tuple[bytes, int], trio.Event] = {}
 
     async def read(self, descriptor: Descriptor, offset: int, length: int, bring: BringBlocks) -> memoryview:
         """A range that is not empty. ``bring`` is asked for the blocks that are neither here nor coming."""

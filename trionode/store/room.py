@@ -109,10 +109,10 @@ class RoomMaker:
         extent = self._table.arena.allocate(size, self._table.arena_budget_bytes)
         return None if extent is None else extent.lease()
 
-    async def trim(self, idle_before: float) -> None:
-        """Give idle pages back to the system: those over the budget, and those idle since before this time."""
+    async def trim(self, idle_before: float, warm_bytes: int = 0) -> None:
+        """Give idle pages back to the system, as far as ``Arena.trim`` will."""
         trimmed = 0
-        while self._table.arena.trim(self._table.arena_budget_bytes, idle_before):
+        while self._table.arena.trim(self._table.arena_budget_bytes, idle_before, warm_bytes):
             trimmed += 1
             if trimmed % _TRIMS_PER_TURN == 0:
                 await trio.lowlevel.checkpoint()
@@ -236,9 +236,8 @@ class RoomMaker:
         could_fit_in_memory = size <= self._table.budget_bytes and not disk_only
         if not could_fit_on_disk and not could_fit_in_memory:
             return False
-        if (
-            await self._users.give_up_patches()
-        ):  # That costs some bytes on a link, and lineage may cost results.
+        # Patches go first: that costs some bytes on a link, and lineage may cost results.
+        if await self._users.give_up_patches():
             return True
         # It asks for a part at a time, since most of the room may be there already.
         return await self._users.give_up_lineage(1 + size // 8, helps)

@@ -20,6 +20,7 @@ from .disk.writer import DiskWriter
 from .draft import Draft, DraftTools
 from .memory.arena import ExtentLease
 from .memory.mapping import scratch
+from .memory.next_version import NextVersion
 from .memory.staging import Staging
 from .room import RoomMaker, StoreUsers
 
@@ -49,6 +50,7 @@ class Store(CopyTable):
         super().__init__(budget_bytes, disk_writer, users.is_needed, shared=shared)
         self.run_thread = run_thread
         self.staging = Staging(shared=shared)
+        self.next_version = NextVersion()
         self._users = users
         self._file_writer = FileWriter(disk_writer, run_thread, self._make_space)
         self._room = RoomMaker(self, self._file_writer, users)
@@ -78,11 +80,12 @@ class Store(CopyTable):
 
     async def tidy(self, idle_s: float) -> None:
         """Give back memory that has been idle this long, and the files of dead objects."""
-        self.arena.collect(trio.current_time(), recheck=True)
+        now = trio.current_time()
+        self.arena.collect(now, recheck=True)
         if not self.disk_writer.settled:
             self.disk_writer.nudge()
-        self.staging.trim(trio.current_time() - idle_s)
-        await self._room.trim(trio.current_time() - idle_s)
+        self.staging.trim(now - idle_s)
+        await self._room.trim(now - idle_s, self.next_version.expected_bytes(now))
 
     async def close(self) -> None:
         """Give back all memory that has no reader. The disk keeps what it has."""
@@ -91,6 +94,7 @@ class Store(CopyTable):
                 self.unload(copy)
                 self.copies.pop(id)
             await trio.lowlevel.checkpoint()
+        self.next_version = NextVersion()  # None will come.
         await self.tidy(-math.inf)
 
     # Small objects.

@@ -66,24 +66,24 @@ class BlockDownload:
         self._is_piece = parts[0].descriptor.kind == PIECE_KIND
         self._watchers = [partial(self._on_room_changed, place) for place in range(len(parts))]
         self._meter = RateMeter(sources.traffic(holder))
-        self._pulls: dict[str, BlockPull] = {}
+        self._pulls: dict[str, BlockPull] = {}  # By the source's name.
         self._order: BlockPull | None = None  # The holder's, while that is open.
         self._holder_ending: Ending = None
         self._other_holders: list[str] = []
         self._neighbours: list[str] = []
-        self._dropped: list[str] = []
-        self._credit = 0
+        self._dropped: list[str] = []  # The sources that failed, and are not followed again.
+        self._credit = 0  # How many blocks the order may send in all.
         self._expected_from = 0  # The blocks of the order before this are not waited for again.
-        self._expected_count = 0
-        self._asks_holder = False
+        self._expected_count = 0  # How many of the order's blocks the other holders were kept off.
+        self._asks_holder = False  # It is now asked block by block, like any other source.
         self._placed: dict[int, BlockPull] = {}  # The pull that last began to receive a block in its place.
         self._moving = 0  # How many blocks wait to be moved to their place.
-        self._began_at = self._arrived_at = trio.current_time()
-        self._order_pace_s: float | None = (
-            None  # The time from block to block of the order, once that has ended.
-        )
-        self._dealt_at = 0.0
-        self._repeat_asked_at = 0.0
+        self._began_at = trio.current_time()
+        self._arrived_at = self._began_at  # When the latest block did.
+        # The time from block to block of the order, once that has ended.
+        self._order_pace_s: float | None = None
+        self._dealt_at = 0.0  # When the holder said that its order was at an end.
+        self._repeat_asked_at = 0.0  # When it was last asked for a block that it had sent to another.
         self._is_watching = False
         self._closed = False
 

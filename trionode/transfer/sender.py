@@ -39,9 +39,8 @@ from .traffic import TrafficTable
 # What one peer may have open at once. Its own windows keep an honest one far below both.
 _OPEN_PULLS = 65_536
 _OPEN_SMALL_WINDOWS = 16
-_NEWS_S = (
-    0.003  # What there is to tell is gathered this long, so that quick links do not mean a message a block.
-)
+# What there is to tell is gathered this long, so that quick links do not mean a message a block.
+_NEWS_S = 0.003
 
 
 class Records(Protocol):

@@ -12,9 +12,8 @@ from .planner import Pace
 from .pulls import OpenPull
 from .traffic import Traffic, TrafficTable
 
-_SILENCE_TICKS = (
-    2  # A silent source is dropped well before those that rely on us lose patience in their turn.
-)
+# A silent source is dropped well before those that rely on us lose patience in their turn.
+_SILENCE_TICKS = 2
 _PACE_S = 10.0  # How a peer delivered longer ago than this is forgotten, so that a slow one is tried again.
 
 

@@ -20,9 +20,8 @@ Block = tuple[bytes, int]  # An object's id, and an index.
 
 _LAG_ROUNDS = 4  # A member is behind if it took nothing while each seat could have taken this many blocks.
 _PROBE_ROUNDS = 16  # One seat changes this often in any case, since all may be slow.
-_DEALT_AGAIN = (
-    5  # About this many of a slow member's blocks are still on their way to it, or have not left it.
-)
+# About this many of a slow member's blocks are still on their way to it, or have not left it.
+_DEALT_AGAIN = 5
 
 
 class Change(NamedTuple, Generic[M]):
@@ -40,9 +39,8 @@ class Swarm(Generic[M]):
     """Each member is one pull. It has a seat, waits for one, or is benched for having fallen behind."""
 
     def __init__(self) -> None:
-        self.dealt: dict[
-            bytes, bytearray
-        ] = {}  # By the object's id: 1 for each block that some member has had.
+        # By the object's id: 1 for each block that some member has had.
+        self.dealt: dict[bytes, bytearray] = {}
         self.names: dict[M, str] = {}  # Every member, with its node.
         self.former_names: dict[str, None] = {}  # Nodes that have left, and are still named as neighbours.
         self.seats: dict[M, _Seat] = {}

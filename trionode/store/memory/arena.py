@@ -199,10 +199,17 @@ class Arena:
         resident = (len(self._busy) + len(self._idle)) * SLAB_BYTES
         return bool(self._idle) and resident > allowed_bytes + _SLACK_BYTES
 
-    def trim(self, allowed_bytes: int, idle_before: float) -> bool:
-        """Give one idle slab back to the system, if it is old or over the budget. False if there is none."""
+    def trim(self, allowed_bytes: int, idle_before: float, warm_bytes: int = 0) -> bool:
+        """Give one idle slab back to the system, if it is old or over the budget. False if there is none.
+
+        Within the budget, enough of them stay for an extent of ``warm_bytes``, however old they are.
+        """
         slab = next(iter(self._idle), None)
-        if slab is None or (self._idle[slab] > idle_before and not self._is_over(allowed_bytes)):
+        if slab is None:
+            return False
+        is_wanted = warm_bytes > 0 and len(self._idle) * SLAB_BYTES <= warm_bytes + SLAB_BYTES
+        is_recent = self._idle[slab] > idle_before
+        if (is_wanted or is_recent) and not self._is_over(allowed_bytes):
             return False
         del self._idle[slab]
         self.segment.mapping.discard(slab * SLAB_BYTES, SLAB_BYTES)

@@ -16,9 +16,8 @@ from ...values.payload import copy_into
 HUGE_PAGE_BYTES = 2 << 20
 
 _MOST_MAPPINGS = 56_000  # Linux allows a process 65,530 by default, and the program needs some too.
-_ALWAYS_MAPPED_BYTES = (
-    256 << 20
-)  # A copy this large may not fit in memory, and there can be few such objects.
+# A copy this large may not fit in memory, and there can be few such objects.
+_ALWAYS_MAPPED_BYTES = 256 << 20
 
 # This has one address for each of the kernel's mappings that we hold, in order to count them. Unlike a
 # counter, a set is safe to change in a finalizer.
