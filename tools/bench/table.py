@@ -53,13 +53,13 @@ def _body(outcomes: list[Outcome]) -> Iterator[Cells]:
 
 def _figure(row: Row, side: str) -> str:
     values = row.samples[side]
-    spread = f"{_number(min(values))} to {_number(max(values))}" if len(values) > 1 else "1 round"
-    return " ".join(filter(None, [_number(median(values)), row.unit, f"({spread})"]))
+    spread = f"{rounded(min(values))} to {rounded(max(values))}" if len(values) > 1 else "1 round"
+    return " ".join(filter(None, [rounded(median(values)), row.unit, f"({spread})"]))
 
 
 def _reached(row: Row, target: Target) -> str:
     reached = row.reached(target)
-    return "-" if reached is None else _number(reached) + ("x" if target.baseline else "")
+    return "-" if reached is None else rounded(reached) + ("x" if target.baseline else "")
 
 
 def _verdict(score: float | None) -> str:
@@ -68,7 +68,7 @@ def _verdict(score: float | None) -> str:
     return "met" if score >= 1 else "MISSED"
 
 
-def _number(value: float) -> str:
+def rounded(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
