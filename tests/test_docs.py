@@ -1,6 +1,7 @@
-"""The docs' code runs, and their links lead somewhere."""
+"""The docs' code runs, their links lead somewhere, and the reference matches the API."""
 
 import importlib.util
+import inspect
 import os
 import re
 import subprocess
@@ -64,3 +65,36 @@ def test_the_reference_names_the_whole_api():
     page = (ROOT / "docs/api.md").read_text()
     names = [*trionode.__all__, *(name for name in dir(trionode.Node) if not name.startswith("_"))]
     assert [name for name in names if not re.search(rf"`(\w+\.)*{name}\b", page)] == []
+
+
+def anchors(page):
+    """The anchors that GitHub gives the page's headings."""
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
+    headings = re.findall(r"^#+ (.*)", prose, re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_to_sections_lead_to_headings():
+    broken = []
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)\)", page.read_text()):
+            target = page.parent / path if path else page
+            if anchor not in anchors(target):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []
+
+
+def test_the_reference_has_each_keyword_with_its_default():
+    page = (ROOT / "docs/api.md").read_text()
+    missing = []
+    for name, method in inspect.getmembers(trionode.Session, inspect.isfunction):
+        if name.startswith("_") or name in ("map", "delete"):  # Their rows give the keywords in prose.
+            continue
+        row = re.search(rf"^\| `{name}\(.*?`( †)?", page, re.M)[0]
+        for parameter in inspect.signature(method).parameters.values():
+            if parameter.default is parameter.empty:
+                continue
+            written = f"{parameter.name}={parameter.default!r}".replace("'", '"')
+            if ("†" if parameter.name == "progress" else written) not in row:
+                missing.append(f"{name}: {written}")
+    assert missing == []
