@@ -14,14 +14,16 @@ import gc
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar, copy_context
+from itertools import islice
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 SLICE_ITEMS = 4096
 BYTES_PER_ITEM = 512  # Copying this much into fresh memory is one item of work.
+FLAT_PER_ITEM = 4  # So many atoms are one item of work, when a single call into C takes a run of them.
 _BRIEF_ITEMS = 8 * SLICE_ITEMS  # This is about 10 ms, beside which starting again in a thread costs little.
 _BRIEF_COPY_BYTES = 4 << 20  # Copies get less time, since they are made again if the work proves too long.
 
@@ -91,6 +93,16 @@ def will_copy(size: int) -> None:
     pace = _pace.get()
     if isinstance(pace, _Brief):
         pace.spend(size * _BRIEF_ITEMS // _BRIEF_COPY_BYTES)
+
+
+def copy_items(source: Mapping[Any, Any], target: dict[Any, Any]) -> None:
+    """``target.update(source)``, a slice at a time."""
+    expect(len(source) // FLAT_PER_ITEM)
+    items = iter(source.items())
+    target.update(islice(items, SLICE_ITEMS))
+    for _ in range(len(source) // SLICE_ITEMS):
+        pause()
+        target.update(islice(items, SLICE_ITEMS))
 
 
 def is_sliced() -> bool:

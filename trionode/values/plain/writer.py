@@ -1,66 +1,29 @@
-"""Plain data: a msgpack head, with arrays, tensors and long strings in buffers after it. Decoding runs no code.
+"""Lays a value out as plain data, or says why it needs pickle."""
 
-With an empty meta the payload is ordinary msgpack. Otherwise it has the shared layout, and the head may use
-the extension types below. Those marked "Buffer" each take the next one.
-"""
-
-import struct
-from abc import ABC, abstractmethod
 from collections import OrderedDict
-from collections.abc import Collection, Mapping, Sequence
-from functools import partial
+from collections.abc import Collection
 from itertools import chain, islice
 from typing import Any
 
 import msgpack
 import numpy as np
 
-from .. import limits
-from . import arrays, layout, paced_strings, pacing, plain_tensors
-from .arrays import NeedsPickle
-from .isolation import CopyOnWriteMapper, WritableMapping
-from .payload import Data, Encoded, Part, copy_bytes, flat_bytes
-from .plain_tensors import TensorRecipe, TensorWriter
-from .references import Numbering, Reference, number
-from .storages import make_storage
+from ... import limits
+from .. import arrays, layout, paced_strings, pacing, plain_tensors
+from ..arrays import NeedsPickle
+from ..payload import Encoded, Part, flat_bytes
+from ..plain_tensors import TensorWriter
+from ..references import Numbering, Reference, number
+from . import codes
+from .codes import INDEX, META
 
-_TUPLE = 0  # It comes first in a list that stands for a tuple.
-_BIG_INT = 1  # Little-endian two's complement.
-_AGAIN = (
-    2  # A u32, n: the value of the nth list, dict, tensor or buffer, counted in the order in which they end.
-)
-_ARGUMENT = 3  # A u32, n: the value of a call's nth ref.
-_SCALAR = 4  # A NumPy scalar: the size of its recipe as a u32, the recipe, and the item.
-_NUMPY_STR = 5  # UTF-8. As an item, it would lose its trailing NULs.
-_NUMPY_BYTES = 6
-_ARRAY = 7  # Buffer. The extension's body is the recipe.
-_BYTES = 8  # Buffer.
-_BYTEARRAY = 9  # Buffer.
-_STR = 10  # Buffer, of UTF-8.
-_ORDERED = (
-    11  # It comes first in a list that stands for an OrderedDict: a dict, then its ``_metadata`` if any.
-)
-_TENSOR = (
-    12  # The body is a recipe of ``plain_tensors``. The first tensor of each storage takes the next buffer.
-)
-
-_STRING_TYPES = {_BYTES: bytes, _BYTEARRAY: bytearray, _STR: str}
-
-# What reading a malformed head may raise.
-MALFORMED = ValueError, TypeError, IndexError, OverflowError, RecursionError, struct.error
-
-META = struct.Struct("<QQ")
-_INDEX = struct.Struct("<I")
 _ATOMS = frozenset({type(None), bool, int, float})
 # A longer string gets a buffer, so it is not copied through msgpack, and is stored once if it is repeated.
 _INLINE_LENGTH = 1024
 _REPEATED_ITEMS = 1 << 20  # A tuple is written each time it occurs, which nesting can make exponential.
-_TUPLE_START = object()  # What ``_TUPLE_MARK`` is unpacked as, until its list ends.
-_TUPLE_MARK = msgpack.ExtType(_TUPLE, b"")
-_ORDERED_START = object()
+_TUPLE_MARK = msgpack.ExtType(codes.TUPLE, b"")
 
 _FLAT_ARGUMENTS = 64  # So few need no pacing.
-_FLAT_PER_ITEM = 4  # A flat run is packed in one call, so its items cost this many times less.
 _ARRAY_ITEMS = 8  # Describing an array or a NumPy scalar costs this many items of work.
 
 
@@ -70,7 +33,7 @@ def encode(value: object, numbering: Numbering = None) -> Encoded:
         try:
             head = msgpack.packb(value, unicode_errors="surrogatepass")
             return Encoded("plain", b"", len(head), (head,))
-        except OverflowError:
+        except OverflowError:  # An integer of over 64 bits needs an extension type.
             pass
     packer = _Packer(numbering)
     packer.write(value, 0)
@@ -81,28 +44,6 @@ def encode(value: object, numbering: Numbering = None) -> Encoded:
     buffers = packer.buffers
     size, parts = layout.join((*head, layout.size_table(buffers)), buffers)
     return Encoded("plain", META.pack(head_size, len(buffers)), size, parts)
-
-
-def decode(
-    meta: bytes,
-    data: Data,
-    copy: bool,
-    private: CopyOnWriteMapper | None = None,
-    arguments: Sequence[object] = (),
-) -> Any:
-    try:
-        if not meta:
-            return layout.unpack(data, ext_hook=_no_extension, max_ext_len=0)
-        head_size, count = META.unpack(meta)
-        view = memoryview(data)
-        places = layout.locate(data, head_size, count, len(data))
-        return _Unpacker(view, places, copy, private, arguments).unpack(view[:head_size])
-    except MALFORMED as error:
-        raise layout.corrupt(f"bad plain data: {error!r}") from None
-
-
-def _no_extension(code: int, body: bytes) -> None:
-    raise ValueError(f"unexpected extension type {code}")
 
 
 class _BigInts:
@@ -116,7 +57,7 @@ class _BigInts:
     def to_extension(self, value: int) -> object:
         self.met = True
         size = value.bit_length() // 8 + 1  # This leaves room for the sign.
-        return msgpack.ExtType(_BIG_INT, value.to_bytes(size, "little", signed=True))
+        return msgpack.ExtType(codes.BIG_INT, value.to_bytes(size, "little", signed=True))
 
 
 def _is_flat(items: Collection[Any]) -> bool:
@@ -175,13 +116,12 @@ class _Packer:
         )
         self._head: list[bytes] = []  # The pieces that have been taken from ``_out``.
         self._work = 0  # Items of work since the last slice.
-        # The _AGAIN number of each list, dict and buffer, by its id(). The caller's value keeps them alive.
+        # The ``AGAIN`` number of each list, dict and buffer, by its id(). The caller's value keeps them alive.
         self._shared: dict[int, int] = {}
         self._tuples: set[int] = set()  # The id() of each tuple so far.
         self._repeats = 0  # How many items have been written again, in tuples that came before.
-        self._made: list[
-            object
-        ] = []  # What is in ``_shared`` and not in the value, kept so that its id() is.
+        # What is in ``_shared`` and not in the value. It is kept alive, so that no other object gets its id().
+        self._made: list[object] = []
         self._tensors: TensorWriter | None = None
         self._gaps: list[int] = []  # For each tensor, the piece of the head that is left for its recipe.
 
@@ -191,7 +131,7 @@ class _Packer:
             return self._head
         for gap, recipe in zip(self._gaps, self._tensors.finish(), strict=True):
             self._out.reset()
-            self._out.pack_ext_type(_TENSOR, recipe)
+            self._out.pack_ext_type(codes.TENSOR, recipe)
             self._head[gap] = self._out.bytes()
         return [b"".join(self._head)]
 
@@ -208,7 +148,7 @@ class _Packer:
             self._out.pack(value)
             return
         if id(value) in self._shared:
-            self._extension(_AGAIN, _INDEX.pack(self._shared[id(value)]))
+            self._extension(codes.AGAIN, INDEX.pack(self._shared[id(value)]))
         elif cls is list or cls is dict or cls is tuple:
             # A container is shared only once it has ended, so a cycle dives straight to this limit.
             if depth >= limits.PLAIN_DEPTH:
@@ -221,7 +161,7 @@ class _Packer:
                 self._write_long(value, depth + 1)
             elif (cls is not dict or _is_flat(value.values())) and _is_flat(value):
                 self._out.pack((_TUPLE_MARK, *value) if cls is tuple else value)
-                self._work += 2 + count // _FLAT_PER_ITEM
+                self._work += 2 + count // pacing.FLAT_PER_ITEM
             else:
                 # This is a copy, so that the header is right even if another thread changes the value.
                 items: list[Any] = []
@@ -235,7 +175,7 @@ class _Packer:
             if cls is not tuple:
                 self._shared[id(value)] = len(self._shared)
         elif isinstance(value, Reference):
-            self._extension(_ARGUMENT, _INDEX.pack(number(value, self._numbering)))
+            self._extension(codes.ARGUMENT, INDEX.pack(number(value, self._numbering)))
         elif isinstance(value, np.generic):
             self._write_scalar(value)
         else:
@@ -274,14 +214,14 @@ class _Packer:
         cls = type(value)
         left = 2 * len(value) if cls is dict else len(value)
         items = chain.from_iterable(value.items()) if cls is dict else iter(value)
-        pacing.expect(left // _FLAT_PER_ITEM)
+        pacing.expect(left // pacing.FLAT_PER_ITEM)
         self._write_header(cls, left)
         while run := list(islice(items, pacing.SLICE_ITEMS)):
             if _is_flat(run):
                 self._head.append(self._out.bytes())
                 self._out.reset()
                 self._out.pack(run)
-                self._work += len(run) // _FLAT_PER_ITEM
+                self._work += len(run) // pacing.FLAT_PER_ITEM
                 # The run was packed as a list of its own, whose header must be left out.
                 header_bytes = 1 if len(run) < 16 else 3
                 self._end_slice(skip=header_bytes)
@@ -308,22 +248,23 @@ class _Packer:
     def _write_scalar(self, value: np.generic) -> None:
         self._work += _ARRAY_ITEMS
         if type(value) is np.str_:
-            self._extension(_NUMPY_STR, value.encode("utf-8", "surrogatepass"))
+            self._extension(codes.NUMPY_STR, value.encode("utf-8", "surrogatepass"))
         elif type(value) is np.bytes_:
-            self._extension(_NUMPY_BYTES, bytes(memoryview(value)))
+            self._extension(codes.NUMPY_BYTES, bytes(memoryview(value)))
         else:
             recipe, item = arrays.describe_scalar(value)
-            self._extension(_SCALAR, _INDEX.pack(len(recipe)) + recipe + item.tobytes())
+            self._extension(codes.SCALAR, INDEX.pack(len(recipe)) + recipe + item.tobytes())
 
     def _write_ordered(self, value: OrderedDict[Any, Any], depth: int) -> None:
         attributes = dict(vars(value))
-        for name in attributes.keys() - {"_metadata"}:  # A torch state dict has that one.
-            raise NeedsPickle(f"an OrderedDict with the attribute {name!r}")
+        for name in attributes:
+            if name != "_metadata":  # A torch state dict has that one.
+                raise NeedsPickle(f"an OrderedDict with the attribute {name!r}")
         items: dict[object, object] = {}
-        _copy_items(value, items)
+        pacing.copy_items(value, items)
         self._made.append(items)
         self._out.pack_array_header(2 + len(attributes))
-        self._extension(_ORDERED, b"")
+        self._extension(codes.ORDERED, b"")
         self._write_each([items, *attributes.values()], depth)
 
     def _write_tensor(self, tensor: Any) -> None:
@@ -339,174 +280,22 @@ class _Packer:
     def _write_buffer(self, value: Any) -> None:
         cls = type(value)
         buffer: Part
-        body = _INDEX.pack(len(self.buffers))  # This is part of the format, though no reader needs it.
+        body = INDEX.pack(len(self.buffers))  # This is part of the format, though no reader needs it.
         if cls is np.ndarray:
-            code = _ARRAY
+            code = codes.ARRAY
             body, buffer = arrays.describe(value)
         elif cls is bytes or cls is memoryview:
-            code = _BYTES
+            code = codes.BYTES
             buffer = flat_bytes(memoryview(value))
         elif cls is bytearray:
-            code = _BYTEARRAY
+            code = codes.BYTEARRAY
             buffer = memoryview(value)
         elif cls is str:
             self._work += len(value) // pacing.BYTES_PER_ITEM
-            code = _STR
+            code = codes.STR
             buffer = paced_strings.encode_text(value)
         else:
             raise NeedsPickle(f"a value of type {cls.__qualname__}")
         self._work += _ARRAY_ITEMS
         self.buffers.append(buffer)
         self._extension(code, body)
-
-
-def _copy_items(source: Mapping[Any, Any], target: dict[Any, Any]) -> None:
-    pacing.expect(len(source) // _FLAT_PER_ITEM)
-    items = iter(source.items())
-    target.update(islice(items, pacing.SLICE_ITEMS))
-    for _ in range(len(source) // pacing.SLICE_ITEMS):
-        pacing.pause()
-        target.update(islice(items, pacing.SLICE_ITEMS))
-
-
-class HeadReader(ABC):
-    """Reads one head that has extension types, as the hooks that msgpack calls.
-
-    A subclass says what to make of each thing that lies in a buffer.
-    """
-
-    def __init__(self, places: list[slice], copy: bool, arguments: Sequence[object]) -> None:
-        self._places = places  # Of the buffers.
-        self._taken = 0  # How many of them have been used.
-        self._storage_numbers: set[int] = set()  # Which of those are storages.
-        self._copy = copy
-        self._arguments = arguments
-        self._shared: list[object] = []  # What _AGAIN can refer to.
-        self._open_marks = 0  # How many marks have been read, whose lists have not ended.
-
-    @abstractmethod
-    def array(self, recipe: bytes, place: slice) -> object: ...
-
-    @abstractmethod
-    def string(self, cls: type, place: slice) -> object:
-        """``cls`` is ``bytes``, ``bytearray`` or ``str``."""
-
-    @abstractmethod
-    def tensor(self, recipe: TensorRecipe, place: slice | None) -> object:
-        """``place`` is that of its storage, within which it is known to lie."""
-
-    def unpack(self, head: Data) -> Any:
-        value = layout.unpack(head, ext_hook=self._extension, list_hook=self._list, object_hook=self._share)
-        if self._taken < len(self._places) or self._open_marks:
-            raise ValueError("a buffer or a mark is left over")
-        return value
-
-    def _share(self, value: object) -> object:
-        self._shared.append(value)
-        return value
-
-    def _list(self, items: list[object]) -> object:
-        if items:
-            if items[0] is _TUPLE_START:
-                self._open_marks -= 1
-                return tuple(items[1:])
-            if items[0] is _ORDERED_START:
-                self._open_marks -= 1
-                return self._share(_ordered_dict(*items[1:]))
-        return self._share(items)
-
-    def _take_buffer(self) -> slice:
-        self._taken += 1
-        return self._places[self._taken - 1]
-
-    def _storage_of(self, recipe: TensorRecipe) -> slice | None:
-        if recipe.buffer is None:
-            return None
-        if recipe.buffer == self._taken:
-            self._storage_numbers.add(self._taken)
-            self._take_buffer()
-        place = self._places[recipe.buffer]
-        if recipe.buffer not in self._storage_numbers or recipe.end > place.stop - place.start:
-            raise ValueError("a tensor lies outside its storage")
-        return place
-
-    def _extension(self, code: int, body: bytes) -> object:
-        if code == _ARGUMENT:
-            return self._arguments[_INDEX.unpack(body)[0]]
-        if code == _TUPLE:
-            self._open_marks += 1
-            return _TUPLE_START
-        if code == _ARRAY:
-            return self._share(self.array(body, self._take_buffer()))
-        if code == _TENSOR:
-            recipe = plain_tensors.parse(body)
-            return self._share(self.tensor(recipe, self._storage_of(recipe)))
-        if code == _ORDERED:
-            self._open_marks += 1
-            return _ORDERED_START
-        if code == _AGAIN:
-            return self._shared[_INDEX.unpack(body)[0]]
-        if code == _BIG_INT:
-            return int.from_bytes(body, "little", signed=True)
-        if code == _SCALAR:
-            end = _INDEX.size + _INDEX.unpack_from(body)[0]
-            item = arrays.restore(body[_INDEX.size : end], body[end:], self._copy)
-            if item.ndim or item.dtype.kind == "U":
-                raise ValueError("not a scalar")
-            return item[()]
-        if code == _NUMPY_STR:
-            return np.str_(body.decode("utf-8", "surrogatepass"))
-        if code == _NUMPY_BYTES:
-            return np.bytes_(body)
-        if code in _STRING_TYPES:
-            return self._share(self.string(_STRING_TYPES[code], self._take_buffer()))
-        raise ValueError(f"unknown extension type {code}")
-
-
-def _ordered_dict(items: object = None, *metadata: object) -> object:
-    if type(items) is not dict or len(metadata) > 1:
-        raise ValueError("not an OrderedDict")
-    ordered: OrderedDict[object, object] = OrderedDict()
-    _copy_items(items, ordered)
-    if metadata:
-        vars(ordered)["_metadata"] = metadata[0]
-    return ordered
-
-
-def load_string(cls: type, buffer: memoryview) -> object:
-    pacing.will_copy(len(buffer))
-    if cls is str:
-        return paced_strings.decode_text(buffer)
-    if cls is bytearray:
-        return paced_strings.copy_bytearray(buffer)
-    return copy_bytes(buffer)
-
-
-class _Unpacker(HeadReader):
-    """Makes the value, from all of an object's bytes."""
-
-    def __init__(
-        self,
-        data: memoryview,
-        places: list[slice],
-        copy: bool,
-        private: CopyOnWriteMapper | None,
-        arguments: Sequence[object],
-    ) -> None:
-        super().__init__(places, copy, arguments)
-        self._data = data
-        self._mapping = WritableMapping(None if copy else private)
-        self._storages: dict[int | None, Any] = {}  # By the number of the buffer.
-
-    def array(self, recipe: bytes, place: slice) -> object:
-        return arrays.restore(recipe, self._data[place], self._copy)
-
-    def string(self, cls: type, place: slice) -> object:
-        return load_string(cls, self._data[place])
-
-    def tensor(self, recipe: TensorRecipe, place: slice | None) -> object:
-        if place is not None and recipe.buffer not in self._storages:
-            self._storages[recipe.buffer] = make_storage(
-                self._data[place], partial(self._mapping.part, place)
-            )
-        return plain_tensors.load(recipe, self._storages.get(recipe.buffer))
