@@ -4,10 +4,10 @@ import ctypes
 import errno
 import os
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ... import linux
+from .threads import for_each_in_threads
 
 # With more entries than this, one sync of the whole file system is quicker than one for each. With fewer
 # it is not worth the wait for whatever other programs have written.
@@ -38,12 +38,9 @@ class TreeSync:
     def sync(self) -> None:
         if self._file_system is not None:
             _sync_file_system(self._file_system)
-        elif len(self.files) == 1 and not self.directories:
-            _sync_file(self.files[0])
         else:
-            with ThreadPoolExecutor(_SYNC_THREADS) as threads:
-                list(threads.map(_sync_file, self.files))
-                list(threads.map(sync_directory, self.directories))
+            for_each_in_threads(_sync_file, self.files, _SYNC_THREADS)
+            for_each_in_threads(sync_directory, self.directories, _SYNC_THREADS)
 
     def sync_at(self, twin: Path) -> None:
         """Sync a tree that has the same entries in place of this one, and its name too."""

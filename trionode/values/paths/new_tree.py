@@ -7,7 +7,6 @@ are made only after all else: so not even a file system that ignores case can le
 import os
 import stat
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from . import durable, listing
 from .listing import FolderEntry
 from .new_file import SPARSE_BYTES, NewFile, write_small_file
 from .old_files import OldFiles
+from .threads import for_each_in_threads
 
 _THREADED_FILES = 64  # Fewer files than this are not worth a second thread.
 
@@ -104,12 +104,9 @@ class NewTree:
             data = data[entry.size :]
         if len(files) < _THREADED_FILES:
             self._write_files(files)
-            return data
-        half = len(files) // 2
-        with ThreadPoolExecutor(1) as thread:
-            other_half = thread.submit(self._write_files, files[half:])
-            self._write_files(files[:half])
-            other_half.result()
+        else:
+            half = len(files) // 2
+            for_each_in_threads(self._write_files, [files[:half], files[half:]], most_threads=2)
         return data
 
     def _write_files(self, files: list[tuple[FolderEntry, memoryview]]) -> None:
