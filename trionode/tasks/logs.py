@@ -37,6 +37,11 @@ def _find_levels() -> tuple[int, dict[str, int] | None]:
 LEVELS = Levels()
 
 
+def warning_entry(text: str) -> LogEntry:
+    """A node's own warning, to be logged by a submitter."""
+    return LogEntry("trionode", logging.WARNING, text, {"levelname": "WARNING"})
+
+
 def emit(entry: LogEntry) -> None:
     """Handle a task's record as if it had been logged here."""
     logger = logging.getLogger(entry.logger)

@@ -16,7 +16,7 @@ from tests.support import SECRET, MiB
 from tests.support.waiting import eventually, wait_empty
 from tests.tasks.actors.samples import Counter
 from tests.tasks.support import held, ones, received, run, same
-from trionode import ActorDiedError, ConfigError, TaskCancelledError, TaskError, TaskTimeoutError
+from trionode import ActorDiedError, ConfigError, TaskCancelledError, TaskError, TaskTimeoutError, limits
 
 
 async def test_state_lasts_and_calls_run_in_order(farm_client):
@@ -179,6 +179,50 @@ async def test_tasks_can_call_an_actor(driver):
     first, second = await driver.get_many([await driver.submit(add_from_a_task, counter, 50) for _ in "ab"])
     assert first == sorted(first)
     assert sorted(first + second) == list(range(1, 101))
+
+
+def add_by_way_of_a_task(counter, count):
+    with trionode.blocking.connect() as client:
+        return client.get(client.submit(add_from_a_task, counter, count))
+
+
+def wait_for_a_task(gate):
+    with trionode.blocking.connect() as client:
+        return client.get(client.submit(held, gate))
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr("trionode.tasks.actors.self_wait._PATIENCE_S", 0)
+    monkeypatch.setattr(limits, "WORKER_TIDY_S", 0.02)
+
+
+@pytest.mark.parametrize("add", [add_from_a_task, add_by_way_of_a_task])
+async def test_the_caller_of_a_method_that_waits_for_its_own_actor_is_told(driver, caplog, impatient, add):
+    counter = await driver.start_actor(Counter)
+    stuck = await driver.submit(counter.apply, add, counter, 1)
+    await eventually(lambda: "'Counter.apply' waits on node 'farm', and 'Counter.add' cannot" in caplog.text)
+    await driver.stop_actor(counter)
+    with pytest.raises(ActorDiedError, match="was stopped"):
+        await driver.get(stuck)
+
+
+async def test_no_warning_comes_of_other_calls_behind_a_method_that_waits(
+    driver, farm, gate, caplog, impatient, monkeypatch
+):
+    counter = await driver.start_actor(Counter)
+    actor = farm._portal.session._parts.executor.actors.actors[counter._address.id]
+    await driver.submit(counter.apply, wait_for_a_task, gate)
+    await gate.entered()
+    behind = await driver.submit(add_from_a_task, counter, 1)
+    await eventually(lambda: actor.count_waiting() and actor.worker.is_waiting)
+    reviews = []
+    review = actor._self_wait.review
+    monkeypatch.setattr(actor._self_wait, "review", lambda *arguments: reviews.append(review(*arguments)))
+    await eventually(lambda: reviews)
+    gate.open()
+    assert await driver.get(behind) == [1]
+    assert "for ever" not in caplog.text
 
 
 async def test_output_and_logs_go_to_the_caller(driver, capfd, caplog):

@@ -24,6 +24,7 @@ from ..executor.worker_link import Worker, start_process
 from ..failures import failure_from
 from .calls import ActorCalls
 from .names import ActorNames
+from .self_wait import SelfWaitWarning
 
 log = logging.getLogger("trionode")
 
@@ -65,6 +66,7 @@ class RunningActor:
         self._around = around
         self._constructor: Job | None = start  # Until it has returned or failed.
         self._waiting = trio.CancelScope()  # Round the wait for its name and its resources.
+        self._self_wait = SelfWaitWarning(around.registry.name, around.reports)
 
     def died(self, how: str, cure: str = "Start another") -> ErrorReport:
         node_name = self._around.registry.name
@@ -178,6 +180,7 @@ class RunningActor:
             await trio.sleep(limits.WORKER_TIDY_S / 2)
             if worker.idle and worker.idle_s >= limits.WORKER_TIDY_S:
                 worker.tidy()
+            self._self_wait.review(worker, self.calls.queue)
             code_id = self.start.code_id
             if code_id is not None and self._around.code_folders.find(self.start) is None:
                 await self._restore_code(code_id)
@@ -211,7 +214,8 @@ class RunningActor:
         pass
 
     def on_waiting(self, worker: Worker) -> None:
-        pass
+        """An actor lends nothing, since it has no place in the pool."""
+        self._self_wait.on_waiting(worker)
 
     def on_failed(self, job: Job, outcome: Outcome) -> None:
         failure = outcome.failure

@@ -1,9 +1,9 @@
 """Tells a submitter when its task waits for resources that actors or waiting tasks hold, since that may be for ever."""
 
-import logging
 from collections.abc import Callable
 
 from ...wire.work import LogEntry
+from ..logs import warning_entry
 from ..owner.placement import Placement
 from ..owner.task import Task
 
@@ -36,6 +36,4 @@ class ShortageWarnings:
             f"{task.spec.label} needs {needs}, and on every node that could run it, actors hold too much, "
             "or tasks that wait for other tasks do. It waits until one of them ends, or another node joins"
         )
-        self._print_output(
-            task.submitter, LogEntry("trionode", logging.WARNING, text, {"levelname": "WARNING"})
-        )
+        self._print_output(task.submitter, warning_entry(text))

@@ -257,7 +257,7 @@ class Pool:
         best = None
         fewest_jobs = PIPELINE_JOBS
         for worker in self.workers:
-            if not (0 < len(worker.jobs) < fewest_jobs and worker.available):
+            if not (0 < len(worker.jobs) < fewest_jobs and worker.available) or worker.is_waiting:
                 continue
             if worker.job_began_at > slow_before and _may_follow(job, worker.jobs[0]):
                 best = worker

@@ -1,12 +1,11 @@
 """The jobs that have begun and now wait for other tasks, and who is told of them."""
 
-import logging
-
 import trio
 
 from ...errors import LimitError
 from ...wire.messages import ErrorReport
-from ...wire.work import LogEntry, Resources
+from ...wire.work import Resources
+from ..logs import warning_entry
 from .devices import Shares
 from .job import Job
 from .reports import Reports
@@ -64,8 +63,7 @@ class WaitingJobs:
             f"task {held_back.spec.label} is held back on node {self._node_name!r}, where {len(self.jobs)} "
             "tasks already wait. It starts when one of them ends. If they wait for it, submit it before them"
         )
-        entry = LogEntry("trionode", logging.WARNING, text, {"levelname": "WARNING"})
-        self._reports.send_log_entry(held_back.session, entry)
+        self._reports.send_log_entry(held_back.session, warning_entry(text))
 
 
 def kept_while_waiting(resources: Resources) -> Resources:

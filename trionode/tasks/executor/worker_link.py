@@ -133,7 +133,7 @@ class Worker:
     @property
     def available(self) -> bool:
         """The answer to a recall gives back all that it has not begun, so until then it gets no more jobs."""
-        return self.ready and not self._recalling and not self.is_waiting
+        return self.ready and not self._recalling
 
     @property
     def busy(self) -> bool:

@@ -8,7 +8,7 @@ from ...wire.work import UnpackedCode
 from ...wire.worker_messages import Execute, Waiting
 
 # Tasks of any depth may wait for one actor. What its methods submit must not share a depth with those.
-_ACTOR_DEPTH = 1000
+ACTOR_DEPTH = 1000
 
 
 class EnclosingTask:
@@ -26,7 +26,7 @@ class EnclosingTask:
         self._send = send
         self._lock = lock
         self._child_depth = 1
-        self._can_lend = False  # A job is running, and not an actor's, which has no place in the pool.
+        self._has_job = False
         self._is_waiting = False  # As the node last heard.
         self._is_polling = False
         self._waits: set[object] = set()
@@ -39,15 +39,15 @@ class EnclosingTask:
         if spec.method is None:
             self.env = spec.env
             self.code = job.code
-        self._can_lend = not spec.is_for_actor
-        self._child_depth = spec.depth + (1 if self._can_lend else _ACTOR_DEPTH)
+        self._has_job = True
+        self._child_depth = spec.depth + (ACTOR_DEPTH if spec.is_for_actor else 1)
         self._is_polling = False
         if self._waits:
             self._earlier_waits |= self._waits
             self._waits.clear()
 
     def end_job(self) -> None:
-        self._can_lend = False
+        self._has_job = False
         self._is_waiting = False
 
     # Sessions call the rest.
@@ -81,7 +81,7 @@ class EnclosingTask:
                 self._tell()
 
     def _tell(self) -> None:
-        is_waiting = self._can_lend and (self._is_polling or bool(self._waits))
+        is_waiting = self._has_job and (self._is_polling or bool(self._waits))
         if is_waiting != self._is_waiting:
             self._is_waiting = is_waiting
             self._send(Waiting(is_waiting))
