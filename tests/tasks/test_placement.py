@@ -1,6 +1,7 @@
 """Placement alone, with a made-up clock."""
 
 import itertools
+import math
 import random
 
 from hypothesis import given, settings
@@ -183,6 +184,24 @@ def test_a_node_that_joins_gets_the_queued_tasks_that_fit_it():
     assert bench.assign() == [tasks[2]]
     bench.placement.remove_node(large)
     assert set(bench.placement.take_unplaceable()) == {tasks[0], tasks[1], tasks[3]}
+
+
+def test_a_task_that_fits_beside_an_actor_passes_one_that_does_not_also_after_a_node_joins():
+    bench = Bench()
+    shared = add_node(bench, "shared", gpu=2.0)
+    bench.placement.set_actor_load(shared, 1, {"cpu": 1, "gpu": 1.0})
+    add_node(bench, "newcomer")
+    bench.add(gpu=2.0)
+    small = bench.add(gpu=1.0)
+    assert bench.assign() == [small]
+
+
+def test_actors_that_have_ended_leave_no_levels():
+    bench = Bench()
+    node = add_node(bench, "a", ram=1000.0)
+    for ram in *range(100), 1000:
+        bench.placement.set_actor_load(node, 1, {"cpu": 1, "ram": ram})
+    assert bench.placement._levels["ram"] == [1000, math.inf]
 
 
 def test_only_a_task_that_may_be_placed_sooner_than_those_queued_calls_for_a_dispatch():

@@ -8,7 +8,8 @@ no home.
 
 Tasks that would be placed alike share a queue, and a dispatch looks only at the front of each. Which nodes could run
 a task depends only on how its amounts compare with their totals. So amounts are rounded up to the next *level*,
-which is some node's total, and the number of queues does not grow with the number of different amounts.
+which is some node's total or what its actors leave of that. The number of queues then does not grow with the
+number of different amounts.
 """
 
 import bisect
@@ -60,12 +61,7 @@ class Placement:
     def add_node(self, node: WorkerNode) -> None:
         self.nodes[node.name] = node
         self._eligible.clear()
-        self._last_rounded = ({}, ())
-        if not self._queues:  # No key has the levels of nodes that are gone, so those can go too.
-            self._levels.clear()
-        for known in self.nodes.values():
-            for resource, total in known.totals.items():
-                self._add_level(resource, total)
+        self._update_levels()
 
     def remove_node(self, node: WorkerNode) -> None:
         del self.nodes[node.name]
@@ -73,12 +69,11 @@ class Placement:
 
     def set_actor_load(self, node: WorkerNode, count: int, spare: Resources) -> None:
         node.actor_count = count
-        node.spare = {resource: spare.get(resource, 0) for resource in node.totals}
-        node.is_reduced = node.spare != node.totals
-        # Without these, a task that fits would queue behind one that does not.
-        for resource, amount in node.spare.items():
-            self._add_level(resource, amount)
-        self._last_rounded = ({}, ())
+        spare = {resource: spare.get(resource, 0) for resource in node.totals}
+        if spare != node.spare:
+            node.spare = spare
+            node.is_reduced = spare != node.totals
+            self._update_levels()
 
     def eligible(self, task: Task) -> list[WorkerNode]:
         """The nodes that could run this task, whether or not they are usable now."""
@@ -108,6 +103,16 @@ class Placement:
     def _level(self, resource: str, amount: float) -> float:
         levels = self._levels.get(resource, [math.inf])
         return levels[bisect.bisect_left(levels, amount)]
+
+    def _update_levels(self) -> None:
+        self._last_rounded = ({}, ())
+        if not self._queues:  # No key has the levels of nodes and actors that are gone, so those can go too.
+            self._levels.clear()
+        for node in self.nodes.values():
+            for resource, total in node.totals.items():
+                self._add_level(resource, total)
+                # Without this one, a task that fits beside the actors would queue behind one that does not.
+                self._add_level(resource, node.spare[resource])
 
     def _add_level(self, resource: str, total: float) -> None:
         above = self._level(resource, total)
@@ -147,9 +152,8 @@ class Placement:
         queue = self._queues.get(key)
         if queue is None:
             queue = self._queues[key] = deque()
-        if (
-            not queue or task.attempt or home is not None
-        ):  # The longer a home's queue, the more tasks leave it.
+        # A task with a home is news too: the longer that home's queue, the more tasks leave it.
+        if not queue or task.attempt or home is not None:
             self.has_news = True
         if task.attempt:  # It has waited its turn once already.
             queue.appendleft(task)
