@@ -66,6 +66,14 @@ async def test_a_killed_node_s_tasks_run_elsewhere_if_they_have_retries(gate):
     assert gate.runs == 3
 
 
+async def test_an_executor_keeps_nothing_of_a_silent_node_that_had_no_jobs():
+    async with nodes(0, 1) as (_, node):
+        await wait_alive(node, "a")
+        executor = node._parts.executor
+        executor.on_down(executor._cluster.peers["a"])
+        assert executor._abandoned == {}
+
+
 async def test_workers_die_with_their_node_even_while_holding_the_gil(gate):
     def seize():
         pause = ctypes.PyDLL(None).pause

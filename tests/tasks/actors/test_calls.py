@@ -151,6 +151,13 @@ async def test_a_time_limit_kills_the_worker(driver, gate):
     assert await run(driver, counter.add) == 1
 
 
+async def test_later_calls_learn_that_a_time_limit_ended_their_actor(driver, gate):
+    counter = await driver.start_actor(Counter)
+    await driver.submit(counter.hold, gate, time_limit=0.05)
+    with pytest.raises(ActorDiedError, match="its worker was killed when a time_limit ran out"):
+        await run(driver, counter.add)
+
+
 async def test_what_makes_no_sense_for_a_call_is_refused(driver):
     counter = await driver.start_actor(Counter)
     for option in {"on": "farm"}, {"resources": {"gpu": 1}}, {"retry_on": OSError}:

@@ -230,8 +230,9 @@ class Executor:
         self._functions.pop(owner, None)
         self._forget(owner, [key for key in jobs if key not in expected])
         self._sessions.end_all(peer, but=set(message.submitters))
-        abandoned = self._abandoned.get(owner, set()) & expected
-        self._abandoned[owner] = abandoned
+        abandoned = self._abandoned.pop(owner, set()) & expected
+        if abandoned:  # Our answer may be lost with this link too.
+            self._abandoned[owner] = abandoned
         stopped = ErrorReport.of(
             WorkerCrashedError(f"node {self._cluster.name!r} stopped it, having lost touch with its owner")
         )
@@ -256,6 +257,6 @@ class Executor:
         self._sessions.end_all(peer)
         self._functions.pop(owner, None)
         self._reports.discard(owner)
-        abandoned_earlier = self._abandoned.pop(owner, set())
-        if not peer.exited:
-            self._abandoned[owner] = abandoned_earlier.union(keys)
+        abandoned = self._abandoned.pop(owner, set()).union(keys)
+        if abandoned and not peer.exited:
+            self._abandoned[owner] = abandoned

@@ -1,6 +1,7 @@
 """Reads a worker's Python stacks. ``worker/stack_dump.py`` is the other end."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import trio
@@ -24,7 +25,8 @@ async def read_stacks(pid: int, pipe_fd: int) -> str:
         ) from None
     async with trio.lowlevel.FdStream(reading) as pipe:
         await _read_until_quiet(pipe, 0.001)  # What an earlier reader left.
-        os.kill(pid, STACK_SIGNAL)
+        with suppress(ProcessLookupError):  # It has just ended, and so has the pipe.
+            os.kill(pid, STACK_SIGNAL)
         dump = await _read_until_quiet(pipe, _PATIENCE_S)
     if not dump:
         raise PeerUnreachableError(

@@ -395,6 +395,8 @@ def _describe_exit(status: int) -> str:
     if status >= 0:
         return f"exited with status {status}"
     number = -status
+    if number == TIME_LIMIT_SIGNAL:
+        return "was killed when a time_limit ran out"
     hint = ", perhaps for running out of memory" if number == signal.SIGKILL else ""
     return f"was ended by signal {number} ({signal.strsignal(number)}){hint}"
 
