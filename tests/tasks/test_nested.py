@@ -225,7 +225,7 @@ async def test_many_parents_never_all_wait_at_once_and_too_deep_a_chain_fails(lo
         assert await client.get_many(parents) == [1] * 6
         assert await run(client, descend, 3) == 3
         with pytest.raises(trionode.TaskError, match=r"^.*LimitError: .* where 4 tasks wait") as raised:
-            await run(client, descend, 1000)
+            await run(client, descend, 4)
         assert str(raised.value).partition("\n")[0].count("raised") == 2
     await eventually(lambda: not pool_of(lone).waiting.jobs)
 

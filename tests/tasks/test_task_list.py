@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 
 import pytest
 import trio
@@ -13,6 +14,7 @@ from tests.support.waiting import eventually, eventually_blocking, wait_alive
 from tests.tasks.actors.samples import Counter
 from tests.tasks.support import held, nodes, run, same
 from trionode import TaskError, limits
+from trionode.tasks.executor import stacks
 
 
 async def test_every_state_is_seen_from_any_node(gate, monkeypatch):
@@ -83,6 +85,35 @@ def test_the_stack_of_a_task_that_holds_the_gil(farm, gate):
         assert "Another thread" not in stack
         assert "its state is waiting" in refusal("tasks", "--stack", behind.id, *options)
         assert f"'outer' has {stuck.id}" in refusal("tasks", "--stack", "outer", *options)
+
+
+async def test_a_process_that_ends_as_it_is_asked_for_its_stack_is_said_to_have(monkeypatch):
+    async def end_it_first(pipe, first_wait_s):
+        process.kill()
+        process.wait()
+        return await read_until_quiet(pipe, first_wait_s)
+
+    read_until_quiet = stacks._read_until_quiet
+    monkeypatch.setattr(stacks, "_read_until_quiet", end_it_first)
+    with subprocess.Popen(["sleep", "60"], stdout=subprocess.PIPE) as process:
+        with pytest.raises(trionode.PeerUnreachableError, match="it has ended"):
+            await stacks.read_stacks(process.pid, 1)
+
+
+async def test_the_oldest_failure_is_dropped_past_the_limit(driver):
+    async def failures():
+        return [task.id for task in await driver.tasks() if task.state == "failed"]
+
+    first = await driver.submit(int, "x")
+    await driver.wait([first])
+    rest = await driver.map(int, "x" * (limits.LISTED_FAILURES - 1))
+    await driver.wait(rest, len(rest))
+    assert set(await failures()) == {ref.id for ref in (first, *rest)}
+    last = await driver.submit(int, "x")
+    await driver.wait([last])
+    assert set(await failures()) == {ref.id for ref in (*rest, last)}
+    with pytest.raises(TaskError, match="ValueError"):
+        await driver.get(first)
 
 
 async def test_old_failures_bury_neither_the_running_tasks_nor_another_owners_latest():

@@ -108,8 +108,19 @@ def test_too_much_is_refused_before_it_is_read(project):
 
 def test_too_many_files_are_refused(project, monkeypatch):
     project("x.py", *(f"images/{number}" for number in range(30)))
-    monkeypatch.setattr(limits, "CODE_ENTRIES", 20)
-    with pytest.raises(LimitError, match=r"(?s)over 20 files.*images\n"):
+    monkeypatch.setattr(limits, "CODE_ENTRIES", 33)  # With the two folders.
+    assert len(listed(".")) == 31
+    project("images/one more")
+    with pytest.raises(LimitError, match=r"(?s)over 33 files.*\.gitignore.*images\n"):
+        listed(".")
+
+
+def test_code_may_have_the_most_bytes_and_no_more(project):
+    project("data.bin", **{"x.py": "1"})
+    os.truncate("data.bin", limits.CODE_BYTES - 1)
+    assert len(listed(".")) == 2
+    os.truncate("data.bin", limits.CODE_BYTES)
+    with pytest.raises(LimitError, match=r"(?s)limit is 100\.0 MiB.*\.gitignore.*data\.bin"):
         listed(".")
 
 

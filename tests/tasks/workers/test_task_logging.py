@@ -56,6 +56,17 @@ async def test_a_record_keeps_its_place_its_traceback_and_its_extras(driver, cap
     assert capfd.readouterr().err == ""
 
 
+@pytest.mark.parametrize("surplus", ["", "!"])
+async def test_the_texts_of_a_record_are_cut_only_past_the_limit(farm_client, caplog, surplus):
+    def log(text):
+        logging.getLogger("job").warning(text, extra={"detail": text})
+
+    longest = "é" * 99_999 + "."
+    await run(farm_client, log, longest + surplus)
+    (record,) = [record for record in caplog.records if record.name == "job"]
+    assert record.getMessage().partition("] ")[2] == record.detail == longest
+
+
 async def test_a_task_may_set_up_logging_for_itself(driver, caplog, capfd, tmp_path):
     def configure():
         logging.basicConfig(filename=tmp_path / "log", level=logging.INFO, format="%(message)s")
