@@ -95,9 +95,11 @@ async def test_a_process_that_ends_as_it_is_asked_for_its_stack_is_said_to_have(
 
     read_until_quiet = stacks._read_until_quiet
     monkeypatch.setattr(stacks, "_read_until_quiet", end_it_first)
-    with subprocess.Popen(["sleep", "60"], stdout=subprocess.PIPE) as process:
-        with pytest.raises(trionode.PeerUnreachableError, match="it has ended"):
-            await stacks.read_stacks(process.pid, 1)
+    with (
+        subprocess.Popen(["sleep", "60"], stdout=subprocess.PIPE) as process,
+        pytest.raises(trionode.PeerUnreachableError, match="it has ended"),
+    ):
+        await stacks.read_stacks(process.pid, 1)
 
 
 async def test_the_oldest_failure_is_dropped_past_the_limit(driver):

@@ -114,7 +114,7 @@ class TensorWriter:
             offset = place.start // place.item_bytes
             form = dtype, place.shape, place.strides, requires_grad, parameter
             recipes.append(_PLACE.pack(buffer or 0, offset) + msgpack.packb(form))
-            if len(recipes) % (pacing.SLICE_ITEMS // TENSOR_ITEMS) == 0:
+            if len(recipes) % (pacing.SLICE_ITEMS // TENSOR_ITEMS) == 0:  # The caller has counted this work.
                 pacing.pause()
         return recipes
 

@@ -40,6 +40,7 @@ copies: WeakKeyDictionary[type, Address] = WeakKeyDictionary()  # Those that wer
 # On a worker. The session's own functions and classes, which no stored pickle may change.
 sent_here: WeakKeyDictionary[Any, Address] = WeakKeyDictionary()
 # On a worker. Those that the running task knows, by key and by address. To it, these are the originals.
+# The first map has what its values brought, the second its program's, and in an actor a third its constructor's.
 of_task: ChainMap[object, Any] = ChainMap({}, {})
 
 _by_value = False
@@ -166,7 +167,7 @@ def klass(address: Address, key: str, make: Callable[..., type], args: tuple[obj
 
 
 def fill_class(cls: type, state: tuple[Callable[[type, object], object], object, str]) -> None:
-    # An original keeps its own methods: the copies would see a snapshot of its module's globals.
+    """Only pickles of the first release name this."""
     if cls in copies:
         fill, attributes, qualname = state
         cls.__qualname__ = qualname
@@ -174,6 +175,7 @@ def fill_class(cls: type, state: tuple[Callable[[type, object], object], object,
 
 
 def class_attribute(cls: type, name: str, value: object) -> None:
+    # An original keeps its own methods: the copies would see a snapshot of its module's globals.
     if cls in copies:
         class_builder.set_attribute(cls, name, value)
 
@@ -198,6 +200,7 @@ def new_type(address: Address, home: str, name: str, base: object) -> Any:
 def type_variable(
     address: Address, home: str, name: str, constraints: tuple[object, ...], options: dict[str, object]
 ) -> Any:
+    """Only pickles of the first release name this."""
     return _original(address) or _declare(typing.TypeVar, home, name, *constraints, **options)
 
 

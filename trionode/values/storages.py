@@ -22,9 +22,8 @@ _LEAST_SAVING = 4096
 # From this size, a copy asks for huge pages, as NumPy's do. Faulting in small ones takes longer than copying.
 _HUGE_PAGES_FROM = 4 << 20
 
-Place = tuple[
-    int, tuple[int, ...], tuple[int, ...]
-]  # A tensor's offset, shape and strides, counted in items.
+# A tensor's offset, shape and strides, counted in items.
+Place = tuple[int, tuple[int, ...], tuple[int, ...]]
 
 
 class StorageSpan:

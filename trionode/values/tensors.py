@@ -139,7 +139,7 @@ def load_bytes(span: LoadedSpan, buffer: memoryview) -> None:
 
 
 def load_span(start: memoryview, buffer: memoryview) -> LoadedSpan:
-    """Only older pickles name this."""
+    """Only pickles of the first release name this."""
     span = LoadedSpan(int.from_bytes(start, "little"), {})
     span.fill(buffer)
     return span

@@ -13,9 +13,8 @@ class CallQueue:
     """
 
     def __init__(self) -> None:
-        self._lines: dict[
-            ServedSession, deque[Job]
-        ] = {}  # The next to have its turn is first. None is empty.
+        # The next to have its turn is first. No line is empty.
+        self._lines: dict[ServedSession, deque[Job]] = {}
 
     def all(self) -> list[Job]:
         return [job for line in self._lines.values() for job in line]

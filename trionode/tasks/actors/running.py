@@ -92,7 +92,7 @@ class RunningActor:
         """Its calls that have not begun, and its constructor if that has not."""
         queued = self.calls.queue.count()
         if self.worker is None:
-            return queued + (self._constructor is self.start)
+            return queued + 1 if self._constructor is self.start else queued
         return queued + max(0, len(self.worker.jobs) - 1)
 
     def schedule(self) -> None:
@@ -121,6 +121,7 @@ class RunningActor:
             self.on_constructor_ended(self._constructor.failed(self.died(self.death)))
 
     def _pin_for_later(self) -> None:
+        """A restart needs the constructor's arguments, and a repair of its folder needs its ``code=``."""
         ids = [argument.descriptor.id for argument in self.start.request.arguments]
         if not self.restarts_left:
             ids = [id for id in ids if id == self.start.code_id]
@@ -166,11 +167,12 @@ class RunningActor:
             log.warning("actor %s %s; starting it again", self.start.spec.label, how)
             self.calls.fail_waiting(self.died(how, "Later calls go to a new instance"))
         else:
-            how += self._say_why_no_restart()
+            how += self._why_no_restart()
             log.warning("actor %s %s", self.start.spec.label, how)
             self.stop(how)
 
-    def _say_why_no_restart(self) -> str:
+    def _why_no_restart(self) -> str:
+        """A sentence to append. It is empty unless the actor had restarts, and has none left."""
         assert self.start.spec.start is not None
         restarts = self.start.spec.start.restarts
         return f". It has used up restarts={restarts}" if restarts and not self.restarts_left else ""
@@ -222,7 +224,7 @@ class RunningActor:
         if failure is not None and outcome.ending is JobEnding.CRASHED:
             may_restart = self.restarts_left and job is not self._constructor
             cure = "Later calls go to a new instance" if may_restart else "Start another"
-            how = f"died in {job.spec.label}: {failure.text}{self._say_why_no_restart()}"
+            how = f"died in {job.spec.label}: {failure.text}{self._why_no_restart()}"
             outcome = job.failed(self.died(how, cure))
         if job is self._constructor:
             self.on_constructor_ended(outcome)

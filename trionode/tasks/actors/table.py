@@ -63,6 +63,10 @@ class ActorTable:
         self._deaths: OrderedDict[bytes, ErrorReport] = OrderedDict()  # By id, oldest first.
         self._changed: dict[RunningActor, None] = {}  # Those that may have a call for their worker.
 
+    def workers(self) -> list[Worker]:
+        """Those of the actors that have a process. They are not in the pool."""
+        return [actor.worker for actor in self.actors.values() if actor.worker is not None]
+
     # Jobs come.
 
     def accept_start(self, job: Job) -> None:
@@ -110,10 +114,6 @@ class ActorTable:
             self._background.start_soon(self._run_actor, actor)
         else:
             self._changed[actor] = None
-
-    def workers(self) -> list[Worker]:
-        """Those of the actors that have a process. They are not in the pool."""
-        return [actor.worker for actor in self.actors.values() if actor.worker is not None]
 
     def schedule(self) -> None:
         while self._changed:

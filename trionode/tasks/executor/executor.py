@@ -96,8 +96,7 @@ class Executor:
 
     def all_workers(self) -> list[Worker]:
         """Those of the pool, and then those of actors."""
-        of_actors = [actor.worker for actor in self.actors.actors.values() if actor.worker is not None]
-        return self.pool.workers + of_actors
+        return self.pool.workers + self.actors.workers()
 
     def count_foreign_jobs(self, peer: Peer) -> int:
         """How many jobs of other owners than ``peer`` have not ended, and do not wait for other tasks."""

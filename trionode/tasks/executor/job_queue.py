@@ -6,9 +6,8 @@ from collections.abc import Container
 
 from .job import Job
 
-Line = tuple[
-    int, tuple[str, ...]
-]  # The depth of a line's jobs, and the names of the resources that they need.
+# The depth of a line's jobs, and the names of the resources that they need.
+Line = tuple[int, tuple[str, ...]]
 
 
 class JobQueue:

@@ -156,15 +156,8 @@ class Pool:
         job = self.queue.oldest(held_up)
         if job is None:
             return
-        free = dict(self.reservations.left)
-        free_places = self._size
-        for worker in self.workers:
-            if worker.busy:
-                if not worker.is_waiting:
-                    free_places -= 1
-                _take_resources(_resources_in_use(worker), free)
-        free_places = max(0, free_places)  # Jobs that have ceased to wait may be too many.
-        given_jobs: dict[Worker, None] = {}
+        free_places, free = self._count_free()
+        to_flush: dict[Worker, None] = {}
         admission = self._admission() if self.waiting.jobs else None
         while job is not None:
             if admission is not None and not admission.admits(job.spec.depth):
@@ -179,9 +172,9 @@ class Pool:
                     lacking = ["gpu"]
             if free_places and not lacking:
                 self.queue.remove(job)
-                first_of = self._start_job(job, shares or {})
-                if first_of is not None:
-                    given_jobs[first_of] = None
+                worker = self._start_job(job, shares or {})
+                if worker is not None:
+                    to_flush[worker] = None
                     free_places -= 1
                     _take_resources(job.spec.resources, free)
                     if admission is not None:
@@ -192,7 +185,7 @@ class Pool:
                 if pipeline is not None:
                     self.queue.remove(job)
                     pipeline.start(job)
-                    given_jobs[pipeline] = None
+                    to_flush[pipeline] = None
                 elif not free_places:
                     break
                 else:
@@ -201,8 +194,19 @@ class Pool:
                     for resource in lacking:
                         free[resource] = 0.0
             job = self.queue.oldest(held_up)
-        for worker in given_jobs:
+        for worker in to_flush:
             worker.flush()
+
+    def _count_free(self) -> tuple[int, Resources]:
+        """The places among the node's ``workers``, and the resources, that no running job or actor has."""
+        places = self._size
+        resources = dict(self.reservations.left)
+        for worker in self.workers:
+            if worker.busy:
+                if not worker.is_waiting:
+                    places -= 1
+                _take_resources(_resources_in_use(worker), resources)
+        return max(0, places), resources  # Jobs that have ceased to wait may be too many.
 
     def _admission(self) -> Admission:
         depths = [worker.jobs[0].spec.depth for worker in self.workers if worker.jobs]

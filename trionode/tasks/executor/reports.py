@@ -19,7 +19,7 @@ class Reports:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._unsent: defaultdict[str, deque[Outcome]] = defaultdict(deque)  # By owner. None is empty.
+        self._unsent: defaultdict[str, deque[Outcome]] = defaultdict(deque)  # By owner. No queue is empty.
         self._batches = BatchSender(cluster, self._unsent, self._send_batch)
 
     def add(self, owner: str, outcome: Outcome) -> None:
@@ -47,16 +47,13 @@ class Reports:
     def send_waiting(self, owner: str, keys: list[bytes]) -> None:
         self._send(owner, JobsWaiting(keys))
 
-    def send_output(self, session: ServedSession, text: str) -> None:
-        self._send_output(session, text)
-
     def send_log_entry(self, session: ServedSession, entry: LogEntry) -> None:
         """A task that logs faster than its owner reads loses records, since the link must not overflow."""
         peer = self._cluster.peers.get(session.owner)
         if peer is None or peer.link is None or peer.link.backlog_bytes < _LOG_BACKLOG_BYTES:
-            self._send_output(session, entry)
+            self.send_output(session, entry)
 
-    def _send_output(self, session: ServedSession, output: str | LogEntry) -> None:
+    def send_output(self, session: ServedSession, output: str | LogEntry) -> None:
         # A named actor outlives its session, whose number a restarted owner gives to another.
         if not session.ended:
             self._send(session.owner, Output(session.submitter, output))

@@ -28,7 +28,7 @@ class Outbox:
     def __init__(self, cluster: Cluster, on_too_large: Callable[[str, JobRequest, LimitError], None]) -> None:
         self._cluster = cluster
         self._on_too_large = on_too_large
-        # Then by key, oldest first, each with its function. None is empty.
+        # A node's jobs are by key, oldest first, each with its function. A node with no jobs has no entry.
         self._unsent: dict[str, dict[bytes, tuple[JobRequest, Blob | None]]] = {}
         self._defined: defaultdict[str, set[bytes]] = defaultdict(set)  # The digests of the functions it has.
         self._unsent_forgets: defaultdict[str, list[bytes]] = defaultdict(list)

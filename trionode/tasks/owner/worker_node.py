@@ -24,9 +24,8 @@ class WorkerNode:
         self.is_reduced = False  # That is less than its totals.
         self.actor_count = 0  # Whoever started them.
         self.actor_jobs: dict[bytes, Task] = {}  # Our constructors and calls, which count as no load.
-        self.waiting: dict[
-            bytes, Task
-        ] = {}  # Those of ``jobs`` that wait for other tasks, and are no load either.
+        # Those of ``jobs`` that wait for other tasks, and are no load either.
+        self.waiting: dict[bytes, Task] = {}
         self.load_count = 0  # How many the rest are.
         self._loads: dict[int, Load] = {}  # Of those, by depth.
 

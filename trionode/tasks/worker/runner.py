@@ -129,8 +129,12 @@ class Runner:
             self._code.use(job.code)
         inputs: list[Blob | Contents] = [blob or next(large) for blob in job.small]
         manifest = self._manifest(job, inputs)
-        # After the values of the task's refs come the large parts of its program, and then a large call.
-        end = len(inputs) - isinstance(spec.function, int) - isinstance(spec.call, int)
+        # After the values of the task's refs come its large variables, a large manifest, and a large call.
+        end = len(inputs)
+        if isinstance(spec.call, int):
+            end -= 1
+        if isinstance(spec.function, int):
+            end -= 1
         ref_count = end - manifest.large_count
         function = self.workspace.load(manifest, inputs[ref_count:end])
         arguments = [

@@ -27,9 +27,8 @@ class CodeReducer:
 
     def __init__(self, *, keep: Callable[[object], bool] | None = None, by_name: bool = False) -> None:
         self.may_prune = False  # Whether we met something that `keep` or `by_name` would send less of.
-        self.originals: list[
-            object
-        ] = []  # What we met that this process would load as itself, not as a copy.
+        # What we met that this process would load as itself, and not as a copy.
+        self.originals: list[object] = []
         self._keep = keep
         self._by_name = by_name
         self._shells: dict[int, Call] = {}  # By the id() of a module's namespace.

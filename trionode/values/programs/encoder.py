@@ -42,9 +42,8 @@ class TaskEncoder:
     """One for each session. It is safe from any thread."""
 
     def __init__(self) -> None:
-        self._known: dict[
-            tuple[str, ...], packing.Code
-        ] = {}  # By the keys of the definitions that lead to it.
+        # By the keys of the definitions that lead to it.
+        self._known: dict[tuple[str, ...], packing.Code] = {}
         self._whole: dict[int, _Whole] = {}  # By the id() of the callable, or of its code.
 
     def encode(self, fn: object, args: Sequence[object], kwargs: Mapping[str, object] | None) -> EncodedTask:

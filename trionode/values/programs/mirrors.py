@@ -21,10 +21,9 @@ class Mirror:
     def __init__(self, target: Any) -> None:
         self.target = target
         self.needs: tuple[str, ...] = ()
-        self.mentions: dict[
-            str, tuple[str, ...]
-        ] = {}  # For each variable that was sent, keys of definitions.
-        self.constants: dict[str, Any] = {}
+        # For each variable that was sent, the keys of the definitions in its value.
+        self.mentions: dict[str, tuple[str, ...]] = {}
+        self.constants: dict[str, Any] = {}  # The values of the constant ones, as they were sent.
         # For each of the rest: its stamp, and a token that it shares with those that were loaded with it.
         self.stamps: dict[str, tuple[bytes, object]] = {}
 
