@@ -24,6 +24,7 @@ from ..executor.worker_link import Worker, start_process
 from ..failures import failure_from
 from .calls import ActorCalls
 from .names import ActorNames
+from .self_wait import SelfWaitWarning
 
 log = logging.getLogger("trionode")
 
@@ -65,6 +66,7 @@ class RunningActor:
         self._around = around
         self._constructor: Job | None = start  # Until it has returned or failed.
         self._waiting = trio.CancelScope()  # Round the wait for its name and its resources.
+        self._self_wait = SelfWaitWarning(around.registry.name, around.reports)
 
     def died(self, how: str, cure: str = "Start another") -> ErrorReport:
         node_name = self._around.registry.name
@@ -90,7 +92,7 @@ class RunningActor:
         """Its calls that have not begun, and its constructor if that has not."""
         queued = self.calls.queue.count()
         if self.worker is None:
-            return queued + (self._constructor is self.start)
+            return queued + 1 if self._constructor is self.start else queued
         return queued + max(0, len(self.worker.jobs) - 1)
 
     def schedule(self) -> None:
@@ -119,6 +121,7 @@ class RunningActor:
             self.on_constructor_ended(self._constructor.failed(self.died(self.death)))
 
     def _pin_for_later(self) -> None:
+        """A restart needs the constructor's arguments, and a repair of its folder needs its ``code=``."""
         ids = [argument.descriptor.id for argument in self.start.request.arguments]
         if not self.restarts_left:
             ids = [id for id in ids if id == self.start.code_id]
@@ -164,11 +167,12 @@ class RunningActor:
             log.warning("actor %s %s; starting it again", self.start.spec.label, how)
             self.calls.fail_waiting(self.died(how, "Later calls go to a new instance"))
         else:
-            how += self._say_why_no_restart()
+            how += self._why_no_restart()
             log.warning("actor %s %s", self.start.spec.label, how)
             self.stop(how)
 
-    def _say_why_no_restart(self) -> str:
+    def _why_no_restart(self) -> str:
+        """A sentence to append. It is empty unless the actor had restarts, and has none left."""
         assert self.start.spec.start is not None
         restarts = self.start.spec.start.restarts
         return f". It has used up restarts={restarts}" if restarts and not self.restarts_left else ""
@@ -178,6 +182,7 @@ class RunningActor:
             await trio.sleep(limits.WORKER_TIDY_S / 2)
             if worker.idle and worker.idle_s >= limits.WORKER_TIDY_S:
                 worker.tidy()
+            self._self_wait.review(worker, self.calls.queue)
             code_id = self.start.code_id
             if code_id is not None and self._around.code_folders.find(self.start) is None:
                 await self._restore_code(code_id)
@@ -211,14 +216,15 @@ class RunningActor:
         pass
 
     def on_waiting(self, worker: Worker) -> None:
-        pass
+        """An actor lends nothing, since it has no place in the pool."""
+        self._self_wait.on_waiting(worker)
 
     def on_failed(self, job: Job, outcome: Outcome) -> None:
         failure = outcome.failure
         if failure is not None and outcome.ending is JobEnding.CRASHED:
             may_restart = self.restarts_left and job is not self._constructor
             cure = "Later calls go to a new instance" if may_restart else "Start another"
-            how = f"died in {job.spec.label}: {failure.text}{self._say_why_no_restart()}"
+            how = f"died in {job.spec.label}: {failure.text}{self._why_no_restart()}"
             outcome = job.failed(self.died(how, cure))
         if job is self._constructor:
             self.on_constructor_ended(outcome)

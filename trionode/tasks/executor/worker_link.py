@@ -133,7 +133,7 @@ class Worker:
     @property
     def available(self) -> bool:
         """The answer to a recall gives back all that it has not begun, so until then it gets no more jobs."""
-        return self.ready and not self._recalling and not self.is_waiting
+        return self.ready and not self._recalling
 
     @property
     def busy(self) -> bool:
@@ -395,6 +395,8 @@ def _describe_exit(status: int) -> str:
     if status >= 0:
         return f"exited with status {status}"
     number = -status
+    if number == TIME_LIMIT_SIGNAL:
+        return "was killed when a time_limit ran out"
     hint = ", perhaps for running out of memory" if number == signal.SIGKILL else ""
     return f"was ended by signal {number} ({signal.strsignal(number)}){hint}"
 
