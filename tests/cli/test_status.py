@@ -272,6 +272,28 @@ async def test_long_names_of_nodes_cost_no_column_and_are_never_cut(monkeypatch)
     assert max(len(render(line)) for line in transfer_text.transfer_lines(nodes)) <= 80
 
 
+async def test_top_forgets_the_nodes_that_have_left():
+    async with open_cluster(1) as (node,):
+        status = await node._inspector.status()
+    traffic = top._Traffic()
+    for number in range(3):
+        traffic.add([replace(status, name=f"script-{number}")])
+    assert list(traffic._before) == list(traffic.rates) == ["script-2"]
+
+
+async def test_top_does_not_spin_on_a_link_that_has_ended(monkeypatch, autojump_clock):
+    async def ask_cluster(session):
+        asked_at.append(trio.current_time())
+        if len(asked_at) < 3:
+            raise trionode.PeerUnreachableError("the link has ended")
+        return ["a status"]
+
+    asked_at = []
+    monkeypatch.setattr(status_text, "ask_cluster", ask_cluster)
+    assert await top._next_status(None) == ["a status"]
+    assert asked_at == [0, 1, 2]
+
+
 def test_a_line_that_is_too_long_for_the_screen_is_folded():
     rows = fold(["ab", Styled("c\x1b模型d", bold=True)], 4)
     assert [render(row) for row in rows] == ["abc\\", "x1b", "模型", "d"]

@@ -11,9 +11,9 @@ import trio
 
 import trionode
 from tests.cli.support import cli, started
-from tests.support.waiting import eventually, eventually_blocking, wait_empty
+from tests.support.waiting import PATIENCE_S, eventually, eventually_blocking, wait_empty
 from tests.values.paths.support import identity, make, mode, read
-from trionode.cli import path_follower
+from trionode.cli import change_command, path_follower
 from trionode.cli.commands.watch import watch
 from trionode.cli.error_report import CommandError
 from trionode.concurrency import open_background
@@ -99,13 +99,16 @@ async def test_versions_wait_for_a_slow_command_and_outlast_a_failing_one(node, 
         await eventually(lambda: ran() == "1133")
 
 
-async def test_an_interrupted_watch_ends_all_of_its_command(node):
+@pytest.mark.parametrize("prelude", ["true", "trap '' TERM"], ids=["willing", "ignores SIGTERM"])
+async def test_an_interrupted_watch_ends_all_of_its_command(node, monkeypatch, prelude):
+    monkeypatch.setattr(change_command, "_GRACE_S", 0.1)
     await publish(node, b"1")
     os.mkfifo("alive")
     alive = os.open("alive", os.O_RDONLY | os.O_NONBLOCK)
-    async with watching(node, f"(exec > alive; {LOG}; sleep 1000) & wait"):
+    async with watching(node, f"({prelude}; exec > alive; {LOG}; sleep {2 * PATIENCE_S}) & wait"):
         await eventually(ran)
-    await trio.lowlevel.wait_readable(alive)
+    with trio.fail_after(PATIENCE_S):
+        await trio.lowlevel.wait_readable(alive)
     assert os.read(alive, 1) == b""
     os.close(alive)
 

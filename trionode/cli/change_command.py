@@ -15,13 +15,14 @@ from .save import make_folder
 
 _SLOW_S = 60
 _GRACE_S = 5  # After SIGTERM, before SIGKILL.
+_POLL_S = 0.02
 
 
 class ChangeCommand:
-    """That it is due is marked by an empty file beside the path, made before the path changes.
+    """Runs the command. An empty file beside the path, made before the path changes, marks it as due.
 
-    So a watch that was killed before the command succeeded runs it when it is started again, and any other
-    that finds the path right does not.
+    So a watch that was killed before the command succeeded runs it when it is started again. One that finds
+    the path right, and no mark, does not.
     """
 
     def __init__(self, command: str, path: Path, as_json: bool) -> None:
@@ -77,11 +78,15 @@ async def _note_if_slow() -> None:
 
 
 async def _end(process: trio.Process) -> None:
-    """End the shell with all that it started. This is cancelled once the shell has ended."""
+    """End the shell with all that it started."""
     if sys.platform == "win32":
         process.kill()
         return
-    with suppress(OSError):
+    with suppress(OSError):  # ``killpg`` raises once none of them is left.
         os.killpg(process.pid, signal.SIGTERM)
-        await trio.sleep(_GRACE_S)
+        # trio cancels this function when the shell has ended, but what the shell started may still run.
+        with trio.move_on_after(_GRACE_S, shield=True):
+            while True:
+                await trio.sleep(_POLL_S)
+                os.killpg(process.pid, 0)
         os.killpg(process.pid, signal.SIGKILL)

@@ -26,9 +26,8 @@ def tls_option(command: F) -> F:
 
 def no_delta_option(command: F) -> F:
     """For the commands that run a node."""
-    return setting("--no-delta", is_flag=True, help="Send and receive whole objects, and keep no bases.")(
-        command
-    )
+    option = setting("--no-delta", is_flag=True, help="Send and receive whole objects, and keep no bases.")
+    return option(command)
 
 
 def secret_option(command: F) -> F:
@@ -65,9 +64,8 @@ def as_client(command: Command) -> click.Command:
     @secret_option
     async def connected(node: str | None, tls: bool, secret_file: str | None, **params: Any) -> None:
         assert command.callback is not None
-        async with open_client(
-            node, read_secret(secret_file), tls, reconnect=command.name in _FOLLOWERS
-        ) as client:
+        reconnect = command.name in _FOLLOWERS
+        async with open_client(node, read_secret(secret_file), tls, reconnect=reconnect) as client:
             await command.callback(client, **params)
 
     return connected

@@ -8,13 +8,11 @@ from typing import TYPE_CHECKING, Any
 from ..records import ObjectInfo
 from ..store.copy import format_size
 from ..wire import client_messages
-from .output import say, say_json
+from .output import format_duration, say, say_json
 
 if TYPE_CHECKING:
     from ..api.ref import Ref
     from ..api.session import Session
-
-_AGE_UNITS = (("d", 86_400), ("h", 3600), ("min", 60))
 
 
 async def describe(session: "Session", ref: "Ref[Any]", name: str, version: int | None = None) -> ObjectInfo:
@@ -28,10 +26,7 @@ def age_text(info: ObjectInfo) -> str:
     if info.created is None:
         return "-"
     seconds = max(0, time.time() - info.created)  # The clock of the node that wrote it may be ahead.
-    for unit, length_s in _AGE_UNITS:
-        if seconds >= 2 * length_s:
-            return f"{seconds // length_s:.0f} {unit}"
-    return f"{int(seconds)} s"
+    return format_duration(seconds)
 
 
 async def silent_nodes(session: "Session") -> set[str]:
@@ -39,7 +34,10 @@ async def silent_nodes(session: "Session") -> set[str]:
 
 
 def kept_and_cached(info: ObjectInfo, silent: set[str]) -> tuple[str, str]:
-    """A silent holder could not say which its copy is. To call it cached would say that nothing keeps the object."""
+    """The holders that keep the object, and those that only cache it, as two cells of a table.
+
+    A silent holder could not be asked. It goes in the first, with a question mark, since it may be the only keeper.
+    """
     kept = []
     cached = []
     for holder in info.holders:

@@ -16,6 +16,8 @@ import trio
 from .. import limits
 from ..store.copy import format_size
 
+_TIME_UNITS = (("d", 86_400), ("h", 3600), ("min", 60))
+
 
 class PipeClosed(Exception):
     """Nobody reads standard output any more."""
@@ -43,7 +45,8 @@ def safe(text: str) -> str:
 
 
 def text_width(text: str) -> int:
-    """How wide safe text is on a terminal."""
+    """How wide the text is on a terminal, once it is made safe."""
+    text = safe(text)
     if text.isascii():
         return len(text)
     from rich.cells import cell_len
@@ -155,6 +158,14 @@ def note(text: str, end: str = "\n") -> None:
 
 def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def format_duration(seconds: float) -> str:
+    """Rounded down, in the largest unit of which it has two."""
+    for unit, length_s in _TIME_UNITS:
+        if seconds >= 2 * length_s:
+            return f"{int(seconds // length_s)} {unit}"
+    return f"{int(seconds)} s"
 
 
 def size_and_speed(size: int, seconds: float) -> str:

@@ -61,9 +61,8 @@ async def to_path(session: "Session", ref: "Ref[Any]", info: ObjectInfo, path: s
 async def item_to_path(session: "Session", item: "Item", info: ObjectInfo, path: str, replace: bool) -> None:
     from ..values.parts.stubs import FileStub
 
-    _check_not_meant_as_parent(
-        dataclasses.replace(info, name=str(item.entry.key), kind="file"), path, replace
-    )
+    as_file = dataclasses.replace(info, name=str(item.entry.key), kind="file")
+    _check_not_meant_as_parent(as_file, path, replace)
     mode = item.part.mode if isinstance(item.part, FileStub) else None
     total, pieces = await _item_bytes(item)
     with _advising_replace(path, replace):
@@ -144,7 +143,10 @@ async def _pieces_of(parts: list[memoryview]) -> Pieces:
 
 
 def _check_not_meant_as_parent(info: ObjectInfo, path: str, replace: bool) -> None:
-    """Those who know cp mean "into the folder". Plain advice to add --replace would have them delete it."""
+    """Refuse a path that is a folder, since with ``cp`` that would mean "into the folder".
+
+    The usual advice, to add --replace, would have the user delete what the folder holds.
+    """
     last_part = os.path.basename((info.name or "").rstrip("/"))
     inside = os.path.join(path, info.id if last_part in ("", ".", "..") else last_part)
     if info.kind != "folder":

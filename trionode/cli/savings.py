@@ -22,7 +22,7 @@ def size_and_sent(size: int, seconds: float, receipts: Receipts) -> str:
 
 
 def _sent_bytes(receipts: Receipts) -> dict[str, int]:
-    """By each node that lacked something. Empty if patches saved nothing."""
+    """What was sent to each node that lacked something. Empty if patches saved nothing."""
     if not any(receipt.saved_bytes for receipt in receipts.values()):
         return {}
     return {

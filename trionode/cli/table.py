@@ -6,7 +6,7 @@ to import it, and on a narrow terminal it cuts or wraps cells, where a name must
 
 from collections.abc import Iterable, Sequence
 
-from .output import Line, Styled, safe, terminal_width, text_width
+from .output import Line, Styled, terminal_width, text_width
 
 _GAP = "  "
 _SHORT_CELL = 12  # A first cell of this width is never folded.
@@ -24,25 +24,21 @@ def folded_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list
     """Like ``table``, but a first cell that would cost the table a column takes a line of its own."""
     all_rows = [[heading.lstrip(">") for heading in headings], *rows]
     other_columns = list(zip(*all_rows, strict=True))[1:]
-    others_width = sum(len(_GAP) + max(map(_width, column)) for column in other_columns)
+    others_width = sum(len(_GAP) + max(map(text_width, column)) for column in other_columns)
     room = max(_SHORT_CELL, terminal_width() - others_width)
-    heading, *lines = table(headings, [row if _width(row[0]) <= room else ["", *row[1:]] for row in rows])
+    heading, *lines = table(headings, [row if text_width(row[0]) <= room else ["", *row[1:]] for row in rows])
     folded = [heading]
     for row, line in zip(rows, lines, strict=True):
-        if _width(row[0]) > room:
+        if text_width(row[0]) > room:
             folded.append(row[0])
         folded.append(line)
     return folded
 
 
-def _width(cell: str) -> int:
-    return text_width(safe(cell))
-
-
 def _column_widths(rows: Sequence[Sequence[str]]) -> list[int]:
     """The widths of the columns that fit. The first two are always shown."""
     room = terminal_width()
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    widths = [max(map(text_width, column)) for column in zip(*rows, strict=True)]
     while len(widths) > 2 and sum(widths) + len(_GAP) * (len(widths) - 1) > room:
         widths.pop()
     if sum(widths) + len(_GAP) > room:
@@ -54,7 +50,7 @@ def _column_widths(rows: Sequence[Sequence[str]]) -> list[int]:
 def _align(row: Sequence[str], headings: Sequence[str], widths: Sequence[int]) -> Line:
     pieces: list[str] = []
     for heading, cell, width in zip(headings, row, widths, strict=False):
-        padding = " " * (width - _width(cell))
+        padding = " " * (width - text_width(cell))
         if heading.startswith(">"):
             pieces += [padding, cell, _GAP]
         else:

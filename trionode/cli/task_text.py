@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from ..records import TaskInfo
 from ..web.cluster import TaskCounts, latest_failures, longest_running, task_counts
 from ..wire.status import NodeStatus
-from .output import Line, Styled, safe
+from .output import Line, Styled, format_duration, safe
 from .table import folded_table
 
 _TIME_WIDTH = 12
-_AGE_UNITS = (("d", 86400), ("h", 3600), ("min", 60))
 
 # One task must not fill the screen. Its id tells it from the others, and `trionode tasks` has the whole text.
 _NAME_CHARACTERS = 80
@@ -54,7 +53,7 @@ def _failure_lines(nodes: Sequence[NodeStatus], most: int) -> list[Line]:
         details = "not sent to a node" if task.node is None else f"on {task.node}"
         if task.seconds:
             details += f", ran {task.seconds:,.1f} s"
-        lines.append(_row(f"{_age(failure.age_s)} ago", task, details))
+        lines.append(_row(f"{format_duration(failure.age_s)} ago", task, details))
         error = _shortened(task.error or "", _ERROR_CHARACTERS)
         lines.append([" " * (_TIME_WIDTH + 2), Styled(error, fg="red")])
     if not lines:
@@ -73,10 +72,3 @@ def _shortened(text: str, most_characters: int) -> str:
     if len(text) <= most_characters:
         return text
     return text[: most_characters - 3] + "..."
-
-
-def _age(seconds: float) -> str:
-    for unit, length_s in _AGE_UNITS:
-        if seconds >= 2 * length_s:
-            return f"{seconds // length_s:.0f} {unit}"
-    return f"{seconds:.0f} s"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ..store.copy import format_size
 from ..web.cluster import Arriving, arriving, other_arrivals, shares, unseen_pushes, unsent
 from ..wire.status import NodeStatus, PushStatus, TransferStatus
-from .output import Line, Styled, counted, safe, terminal_width, text_width
+from .output import Line, Styled, counted, terminal_width, text_width
 from .status_text import gauge
 
 _RECEIVERS = 8  # Objects are shown while their receivers add up to this. The rest are only counted.
@@ -51,10 +51,10 @@ def _push_lines(sender: str, push: PushStatus) -> list[Line]:
 
 def _object_lines(found: Arriving) -> list[Line]:
     lines: list[Line] = [f"{found.name or found.id}  {format_size(found.size)}"]
-    name_width = max(_width(node) for node in found.receivers)
+    name_width = max(text_width(node) for node in found.receivers)
     most_lines = max(1, _SOURCE_LINES // len(found.receivers))
     for node, transfer in found.receivers.items():
-        padded = node + " " * (name_width - _width(node))
+        padded = node + " " * (name_width - text_width(node))
         row = _progress(padded, transfer.done, found.size, "yellow" if transfer.stalled else "cyan")
         if transfer.stalled:
             why = f"{transfer.source} sends nothing" if transfer.source else "no holder answers"
@@ -62,7 +62,7 @@ def _object_lines(found: Arriving) -> list[Line]:
         elif not transfer.done:
             lines.append([*row, f" asked {transfer.source}"])
         else:
-            indent = _width("".join(row) + " from ")
+            indent = text_width("".join(row) + " from ")
             if 2 * indent > terminal_width() + _GAUGE_WIDTH:  # Long names of nodes leave no room beside them.
                 lines.append(row)
                 row = ["   "]
@@ -100,13 +100,9 @@ def _wrap(items: Sequence[str], room: int) -> list[str]:
     """The items with commas between them, none split over two lines."""
     lines = [items[0]]
     for item in items[1:]:
-        if _width(f"{lines[-1]}, {item},") <= room:
+        if text_width(f"{lines[-1]}, {item},") <= room:
             lines[-1] += f", {item}"
         else:
             lines[-1] += ","
             lines.append(item)
     return lines
-
-
-def _width(text: str) -> int:
-    return text_width(safe(text))

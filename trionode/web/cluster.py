@@ -22,7 +22,7 @@ class Arriving(NamedTuple):
 
 
 class TaskCounts(NamedTuple):
-    """One node's tasks as they are shown. The released counters cannot say this alone."""
+    """One node's tasks as ``top`` and the page show them. The metrics and ``--json`` divide them differently."""
 
     workers: int
     actors: int
@@ -94,9 +94,9 @@ def unsent(nodes: Sequence[NodeStatus]) -> list[tuple[str, int]]:
 
 
 def arriving(nodes: Sequence[NodeStatus], most_receivers: int) -> list[Arriving]:
-    """The objects that any node is receiving: one, and more while their receivers add up to no more.
+    """The objects that nodes are receiving: first those that have stalled, then the largest.
 
-    Those that have stalled come first, and then the larger before the smaller.
+    The list ends before their receivers add up to more than ``most_receivers``, but the first is always in it.
     """
     by_object = defaultdict[str, dict[str, TransferStatus]](dict)
     for node in sorted(nodes, key=lambda node: node.name):
@@ -108,9 +108,10 @@ def arriving(nodes: Sequence[NodeStatus], most_receivers: int) -> list[Arriving]
         size = next(iter(receivers.values())).size
         objects.append(Arriving(id, name, size, receivers))
     shown: list[Arriving] = []
+    receiver_count = 0
     for found in sorted(objects, key=lambda found: (not found.stalled, -found.size)):
-        most_receivers -= len(found.receivers)
-        if shown and most_receivers < 0:
+        receiver_count += len(found.receivers)
+        if shown and receiver_count > most_receivers:
             break
         shown.append(found)
     return shown

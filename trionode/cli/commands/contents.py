@@ -28,7 +28,7 @@ async def contents(session: "Session", name: str, as_json: bool) -> None:
     from ..items import outline_of
 
     ref = await session.lookup(name)
-    # This refuses whatever the session would list by loading all of it.
+    # ``session.contents`` would fetch and load the whole of an object that has no outline, so refuse those first.
     await outline_of(await source_of(session._context, ref), await describe(session, ref, name))
     try:
         entries = await session.contents(ref)

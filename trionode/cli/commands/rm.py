@@ -75,7 +75,7 @@ async def rm(
 async def _with_advice(
     session: "Session", error: ObjectNotFoundError, names: list[str]
 ) -> ObjectNotFoundError:
-    """Point to -r if one of these is no name, and was meant as a folder or a pattern. It is never done unasked."""
+    """The error, with a pointer to -r if one of the names is missing but would match as a prefix."""
     for name in names[:_SHOWN]:
         prefix = name.rstrip("*")
         if not _has_a_word(prefix):

@@ -52,9 +52,8 @@ async def stop(session: "Session", as_json: bool) -> None:
             f"the link to {name!r} ended before it had drained: see its log and, if it still runs, stop it again"
         ) from None
     start = trio.current_time()
-    with contextlib.suppress(
-        PeerUnreachableError
-    ):  # The link ends with the process, or after a long silence.
+    # The link ends with the process, or after a long silence.
+    with contextlib.suppress(PeerUnreachableError):
         await session._ask(client_messages.AwaitExit(), Ok)
     if trio.current_time() - start >= drained.peer_timeout:
         raise CommandError(

@@ -92,8 +92,10 @@ async def _next_status(session: "Session") -> Sequence[NodeStatus]:
     async def ask() -> None:
         nonlocal nodes
         while not nodes:
-            with contextlib.suppress(PeerUnreachableError):  # The client has waited as long as a call may.
+            try:
                 nodes = await status_text.ask_cluster(session)
+            except PeerUnreachableError:
+                await trio.sleep(_INTERVAL_S)  # A client that does not reconnect fails at once.
         asking.cancel()
 
     async def say_if_late() -> None:
@@ -125,17 +127,19 @@ class _Traffic:
 
     def __init__(self) -> None:
         self.rates: dict[str, tuple[float, float]] = {}
-        # For each node, the time of the last status, and the bytes that it had sent and received by then.
+        # For each node that answered last time: when that was, and the bytes that it had sent and received.
         self._before: dict[str, tuple[float, int, int]] = {}
         self._totals = deque[float](maxlen=60)  # The rate of the whole cluster, for the plot.
 
     def add(self, nodes: Sequence[NodeStatus]) -> None:
         now = trio.current_time()
+        before = self._before
+        self._before = {}
         self.rates = {}
         for node in nodes:
             sent = node.statistics.bytes_sent
             received = node.statistics.bytes_received
-            then, had_sent, had_received = self._before.get(node.name, (now - 1, sent, received))
+            then, had_sent, had_received = before.get(node.name, (now - 1, sent, received))
             self._before[node.name] = now, sent, received
             # A node that has restarted counts from zero again.
             sending = max(0, sent - had_sent) / (now - then)
