@@ -2,20 +2,24 @@
 
 import json
 import re
+import time
 from pathlib import Path
 
 import click
 
-from tests.cli.support import SMALL_MACHINE, cli, cli_json, started
+from tests.cli.support import SMALL_MACHINE, cli, cli_json, running, started
 from tests.support import SECRET
+from tests.support.waiting import eventually_blocking
+from trionode import blocking
 from trionode.cli.app import trionode
+from trionode.cli.savings import sent_json
 from trionode.cli.session_commands import COMMANDS
-from trionode.cli.status_json import _push_json, _transfer_json
-from trionode.wire.status import PushStatus, TransferStatus
+from trionode.cli.status_json import _memory_json, _push_json, _transfer_json
+from trionode.wire.status import MemoryStatus, PinStatus, PushStatus, Receipt, TransferStatus
 
 ROOT = Path(__file__).parents[2]
 
-# `=` takes a value, with the default after it; `...` may be repeated; `$` is the variable.
+# `=` takes a value, with the default after it and any choices in braces; `...` may be repeated; `$` is the variable.
 CLIENT = "--json --node=$TRIONODE_NODE --tls$TRIONODE_TLS --secret-file=$TRIONODE_SECRET_FILE"
 PARAMETERS = {
     "demo": "--shell --secret-file= --no-delta$TRIONODE_NO_DELTA --json",
@@ -26,7 +30,7 @@ PARAMETERS = {
         --http=$TRIONODE_HTTP --secret-file=$TRIONODE_SECRET_FILE""",
     "shell": f"--peers=...$TRIONODE_PEERS --no-delta$TRIONODE_NO_DELTA {CLIENT}",
     "put": f"""[PATH] --text= --random= --name= --replace --copies=1 --base= --keep= --meta=...
-        --exclude=... --links=follow {CLIENT}""",
+        --exclude=... --links=follow{{follow,keep}} {CLIENT}""",
     "get": f"NAME -o/--output= --replace --version= --wait --key=... {CLIENT}",
     "contents": f"NAME {CLIENT}",
     "push": f"NAMES... --to=... --all --inbox= {CLIENT}",
@@ -48,6 +52,8 @@ PARAMETERS = {
 
 OBJECT = "id name size kind checksum owner holders version created metadata keepers"
 COPY = "id size kind kept in_memory on_disk names refs holds views spare"
+ENTRY = "key size dtype shape"
+TASK = "id name state node pid seconds error"
 COUNTERS = """bytes_sent bytes_received bytes_sent_from_memory bytes_sent_from_disk chunks_sent scheduler_steps
     objects memory_used disk_used workers bytes_saved"""
 NODE = """name address draining statistics memory_budget disk_budget spills evictions names clients fetching
@@ -60,6 +66,8 @@ def spelt(param):
         return name if param.required else f"[{name}]"
     default = param.default if isinstance(param.default, str | int | float) else ""
     value = "=" + f"{default}" + "..." * param.multiple
+    if isinstance(param.type, click.Choice):
+        value += "{" + ",".join(param.type.choices) + "}"
     if param.is_flag:
         value = "=on" * (default is True)
     return "/".join(param.opts) + value + (f"${param.envvar}" if param.envvar else "")
@@ -89,13 +97,17 @@ def test_the_variables_that_have_no_flag():
         return set(re.findall(r"TRIONODE_[A-Z_]+", " ".join(texts)))
 
     with_flags = named(*PARAMETERS.values())
-    code = named(*(path.read_text() for path in (ROOT / "trionode/cli").rglob("*.py")))
+    code = named(*(path.read_text() for path in (ROOT / "trionode").rglob("*.py")))
     assert code - with_flags == {"TRIONODE_SECRET", "TRIONODE_DEBUG"}
     assert named((ROOT / "docs/cli.md").read_text()) == code | with_flags
 
 
 def test_the_json_of_the_commands_that_end(alpha):
+    alpha.call("put", {"k": 1}, name="dict")
     script = {
+        "contents dict": ENTRY,
+        "get dict --key k": f"{OBJECT} entry preview",
+        "get dict --key k -o item": f"{OBJECT} entry path seconds",
         "put --text hi --name x": f"{OBJECT} seconds",
         "get x": f"{OBJECT} preview",
         "get x -o saved": f"{OBJECT} path seconds",
@@ -114,7 +126,9 @@ def test_the_json_of_the_commands_that_end(alpha):
     lines = cli("shell", "--json", input="\n".join(script).encode()).stdout.splitlines()
     results = dict(zip(script, map(json.loads, lines), strict=True))
     for line, keys in script.items():
-        assert_keys(results[line][0] if line in ("ls", "history x", "peers", "top") else results[line], keys)
+        is_list = line in ("contents dict", "ls", "history x", "peers", "top")
+        assert_keys(results[line][0] if is_list else results[line], keys)
+    assert_keys(results["get dict --key k"]["entry"], ENTRY)
     assert_keys(results["stat x"]["copy"], COPY)
     node = results["stats"]["nodes"][0]
     assert_keys(node, NODE)
@@ -124,6 +138,12 @@ def test_the_json_of_the_commands_that_end(alpha):
     assert_keys(node["tasks"], "workers running waiting pending done failed queued cancelled")
     assert_keys(node["memory"], "kept cached spare pinned other pins")
     assert_keys(node["lost_names"], "count first")
+
+
+def test_the_json_that_only_a_busy_cluster_shows():
+    memory = MemoryStatus(kept=0, cached=0, spare=0, pinned=1, other=0, pins=(PinStatus("a", 1, True),))
+    assert_keys(_memory_json(memory)["pins"][0], "reader size in_memory")
+    assert sent_json({"b": Receipt(received_bytes=1, saved_bytes=2)}) == {"sent": {"b": 1}}
     assert_keys(
         _push_json(PushStatus("id", None, "b", 1, 0, 1, False, None)),
         "id name target objects done size stalled error",
@@ -134,11 +154,32 @@ def test_the_json_of_the_commands_that_end(alpha):
     )
 
 
+def test_the_json_of_tasks_forget_and_stop():
+    with running("--workers", "1") as server:
+        with blocking.open_node(name="script", data_dir="data", peers=[server.address]) as node:
+            task = node.submit(time.sleep, 600)
+            eventually_blocking(lambda: node.tasks()[0].state == "running")
+            script = f"tasks\ntasks --stack {task.id}".encode()
+            lines = cli("shell", "--json", "--node", node.address, input=script).stdout.splitlines()
+        script = b"forget script\nstop"
+        lines += cli("shell", "--json", "--node", server.address, input=script).stdout.splitlines()
+    (listed,), stack, forgotten, stopped = map(json.loads, lines)
+    assert_keys(listed, TASK)
+    assert_keys(stack, f"{TASK} stack")
+    assert_keys(forgotten, "name without_copy")
+    assert_keys(stopped, "name unavailable")
+
+
 def test_the_json_of_the_commands_that_follow(alpha):
     alpha.call("put", b"x", name="x")
-    with started("watch", "x", "--json") as watch, started("inbox", "i", "-o", "in", "--json") as inbox:
+    with (
+        started("watch", "x", "--json") as watch,
+        started("watch", "x", "-o", "out", "--json") as saving,
+        started("inbox", "i", "-o", "in", "--json") as inbox,
+    ):
         alpha.call("push", "x", "alpha", inbox="i")
         assert_keys(json.loads(watch.stdout.readline()), OBJECT)
+        assert_keys(json.loads(saving.stdout.readline()), f"{OBJECT} path")
         assert_keys(json.loads(inbox.stdout.readline()), f"{OBJECT} path")
 
 
@@ -147,6 +188,7 @@ def test_the_json_of_secret(private_home):
     assert cli_json("secret", "--set", input=SECRET.encode()) == {
         "path": f"{private_home}/.config/trionode/secret"
     }
+    assert_keys(cli_json("secret", "--set", input=b"another" + SECRET.encode()), "path previous")
 
 
 def test_the_json_of_demo():

@@ -9,6 +9,7 @@ from tests.cli.support import HOSTILE, SPELT_OUT, cli, finish, refusal, terminal
 from tests.support.clusters import open_server
 from trionode import ObjectInfo
 from trionode.cli.object_info import age_text, kept_and_cached
+from trionode.limits import KEPT_VERSIONS, METADATA_BYTES
 
 
 def script(*lines):
@@ -63,6 +64,15 @@ def test_mistakes_leave_the_name_alone(alpha):
     assert "no earlier version: it has only version 1. To keep more" in refusal("rollback", "x")
     assert "as in step=7" in refusal("put", "--text", "a", "--name", "x", "--meta", "step", status=2)
     assert alpha.call("stat", "x").version == 1
+
+
+def test_keep_and_meta_at_their_limits_and_past_them(alpha):
+    put = "put", "--text", "a", "--name", "x", "--replace"
+    longest = "v" * (METADATA_BYTES - 6)  # The dict, its key and the length of this take the rest.
+    cli(*put, "--keep", KEPT_VERSIONS, "--meta", f"k={longest}")
+    assert f"at most {KEPT_VERSIONS} versions" in refusal(*put, "--keep", KEPT_VERSIONS + 1, status=2)
+    assert f"has {METADATA_BYTES + 1} bytes" in refusal(*put, "--meta", f"k={longest}v")
+    assert [info.metadata for info in alpha.call("history", "x")] == [{"k": longest}]
 
 
 def test_listings_show_versions_and_metadata_as_text(alpha, beta):

@@ -87,7 +87,9 @@ async def test_metrics_count_bytes_by_peer_and_source_and_name_no_object():
 async def test_the_promised_routes_and_metrics():
     """Add to these, and never take away."""
     async with served(2) as (_, _, url):
-        for target in f"/?{url.query}", "/healthz", "/metrics":
+        async with view(url) as viewer:
+            assert json.loads(await viewer.get_message())["here"] == "node0"
+        for target in f"/?{url.query}", f"/names?{url.query}", "/healthz", "/metrics":
             status, text, _ = await fetch(url, target)
             assert status == 200
     assert url.path == "/" and url.query.startswith("token=")
@@ -119,7 +121,8 @@ async def test_the_promised_routes_and_metrics():
         ("trionode_tasks_queued", "gauge"),
         ("trionode_tasks_cancelled_total", "counter"),
     }
-    assert set(re.findall(r'(state|source|tier|outcome)="(\w+)"', text)) == {
+    assert set(re.findall(r'(state|source|tier|outcome|direction)="(\w+)"', text)) == {
+        *[("direction", value) for value in ("in", "out")],
         *[("state", value) for value in ("alive", "suspect", "down", "exited")],
         *[(label, value) for label in ("source", "tier") for value in ("memory", "disk")],
         *[("outcome", value) for value in ("done", "failed")],
