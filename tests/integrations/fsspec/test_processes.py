@@ -117,6 +117,36 @@ def test_a_node_that_is_down_does_not_look_empty_and_is_found_again_when_it_is_b
             method("file")
 
 
+def append_to_a(fs):
+    with fs.open("a", "ab") as file:
+        file.write(b"+")
+
+
+@pytest.mark.parametrize(
+    ("change", "method", "expected"),
+    [
+        (append_to_a, "put_path", {"a": b"a+", "b": b"b"}),
+        (lambda fs: fs.mv(["a", "b"], ["b", "a"]), "delete", {"a": b"b", "b": b"a"}),
+        (lambda fs: fs.cp(["a", "b"], ["b", "c"]), "publish", {"a": b"a", "b": b"a"}),
+    ],
+    ids=["append", "swap", "shift"],
+)
+def test_a_change_whose_link_ends_raises_and_is_not_repeated(fs, monkeypatch, change, method, expected):
+    original = getattr(trionode.blocking.Client, method)
+
+    def lose_the_answer(client, *args, **kwargs):
+        monkeypatch.setattr(trionode.blocking.Client, method, original)
+        original(client, *args, **kwargs)
+        client.close()
+        raise trionode.PeerUnreachableError("the link has ended")
+
+    fs.pipe({"a": b"a", "b": b"b"})
+    monkeypatch.setattr(trionode.blocking.Client, method, lose_the_answer)
+    with pytest.raises(ConnectionError):
+        change(fs)
+    assert fs.cat(fs.find("")) == expected
+
+
 def test_a_lost_file_does_not_look_absent_and_can_be_removed(fs, node, tmp_path):
     (tmp_path / "inner").write_bytes(bytes(MiB))
     with trionode.blocking.open_node(peers=[node.address]) as other:

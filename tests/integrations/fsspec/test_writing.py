@@ -10,7 +10,7 @@ import fsspec
 import numpy as np
 import pytest
 
-from trionode.limits import MiB
+from trionode.limits import NAME_BYTES, MiB
 
 OPENERS = {
     "binary": lambda fs: fs.open("file", "wb"),
@@ -150,3 +150,22 @@ def test_a_transaction_names_its_files_only_when_it_ends_well(fs, tmp_path, ends
         raise KeyError
     after = {"log": b"123", "opened": b"new", "piped": b"piped", "put": b"put"}
     assert fs.cat(fs.find("")) == (after if ends_well else before)
+
+
+def test_a_transaction_guards_a_write_through_simplecache(fs, tmp_path):
+    fs.pipe_file("file", b"old")
+    cached = fsspec.filesystem("simplecache", fs=fs, cache_storage=str(tmp_path))
+    with pytest.raises(KeyError), cached.transaction, cached.open("file", "wb") as file:
+        file.write(b"half")
+        raise KeyError
+    assert fs.cat_file("file") == b"old"
+
+
+def test_the_longest_name_is_written_and_a_longer_one_says_why_not(fs):
+    longest = "d/" + "x" * (NAME_BYTES - 2)
+    fs.write_text(longest, "kept")
+    with pytest.raises(OSError, match=f"the limit is {NAME_BYTES}: shorten it"):
+        fs.write_text(longest + "x", "refused")
+    with pytest.raises(OSError, match=f"the limit is {NAME_BYTES}: shorten it"):
+        fs.mv(longest, longest + "x")
+    assert fs.cat(fs.find("")) == {longest: b"kept"}

@@ -29,6 +29,22 @@ def call(node: str | None, path: str, work: Callable[[blocking.Client], T]) -> T
         return work(_client_of(address))
 
 
+def call_once(node: str | None, path: str, work: Callable[[blocking.Client], T]) -> T:
+    """For a change that must not happen twice, such as an append.
+
+    A link that ended earlier is replaced first. If it ends during ``work``, this raises, and the change may
+    have happened.
+    """
+
+    def try_link(client: blocking.Client) -> blocking.Client:
+        client.statistics()
+        return client
+
+    client = call(node, path, try_link)
+    with as_os_errors(path):
+        return work(client)
+
+
 def _client_of(address: str | None) -> blocking.Client:
     client = _clients.get(address)
     if client is None:

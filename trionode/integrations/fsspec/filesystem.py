@@ -58,6 +58,10 @@ class TrionodeFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def _ask(self, path: str, work: Callable[[Tree], T]) -> T:
         return clients.call(self.node, path, lambda client: work(Tree(client)))
 
+    def _ask_once(self, path: str, work: Callable[[Tree], None]) -> None:
+        """For copies and moves. One path's target may be another's source, so a second run could differ."""
+        clients.call_once(self.node, path, lambda client: work(Tree(client)))
+
     # Looking. fsspec's own ``exists``, ``find``, ``walk`` and so on would take a node that is down for an empty one.
 
     def _place(self, path: str) -> Place | None:
@@ -284,7 +288,7 @@ class TrionodeFileSystem(AbstractFileSystem):  # type: ignore[misc]
         pairs = self._pairs(path1, path2, recursive, maxdepth)
         skip_missing = recursive if on_error is None else on_error != "raise"
         if pairs:
-            self._ask(pairs[0][0], lambda tree: changes.copy(tree, pairs, skip_missing=skip_missing))
+            self._ask_once(pairs[0][0], lambda tree: changes.copy(tree, pairs, skip_missing=skip_missing))
 
     def mv(
         self, path1: Paths, path2: Paths, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any
@@ -295,7 +299,7 @@ class TrionodeFileSystem(AbstractFileSystem):  # type: ignore[misc]
             recursive = True  # As in any rename.
         pairs = self._pairs(path1, path2, recursive, maxdepth)
         if pairs:
-            self._ask(pairs[0][0], lambda tree: changes.move(tree, pairs))
+            self._ask_once(pairs[0][0], lambda tree: changes.move(tree, pairs))
 
     def rm_file(self, path: str) -> None:
         path = self._strip_protocol(path)

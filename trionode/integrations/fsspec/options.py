@@ -11,7 +11,7 @@ from ... import ConfigError
 _GIVE_NODE = "give the address as node='HOST:PORT'"  # Otherwise the default node would get the writes.
 _CURES = {
     "secret": "set $TRIONODE_SECRET, so that the secret is in no pickle",
-    "secret_file": "set $TRIONODE_SECRET",
+    "secret_file": "set $TRIONODE_SECRET_FILE",
     "tls": "give node= a tls:// address",
     **dict.fromkeys(["address", "addr", "host", "port", "peers", "endpoint", "endpoint_url"], _GIVE_NODE),
 }

@@ -196,7 +196,7 @@ class WritableFile(io.BufferedIOBase):
             finally:
                 joined.release()
 
-        ref = clients.call(self.fs.node, self.path, put)
+        ref = clients.call_once(self.fs.node, self.path, put)
         self._release_spool()
         return ref
 
