@@ -7,6 +7,7 @@ while after its last use, and the next computation finds its workers ready.
 import contextlib
 import os
 import threading
+import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -65,7 +66,9 @@ class _SharedSession:
                 self._session = None
 
 
-_shared: dict[tuple[int, str | None, str], _SharedSession] = {}  # By process, address and options.
+# By process, address and options. An entry lasts while it has a user, or a timer that will close it.
+_shared: weakref.WeakValueDictionary[tuple[int, str | None, str], _SharedSession]
+_shared = weakref.WeakValueDictionary()
 
 
 @contextlib.contextmanager
@@ -78,6 +81,13 @@ def shared_session(address: str | None, options: Mapping[str, Any]) -> Iterator[
         yield session
     finally:
         shared.give_back()
+
+
+def workers_by_node(session: BlockingSession) -> dict[str, int]:
+    """How many workers each live node has."""
+    here = session.host if isinstance(session, blocking.Client) else session.name
+    counts = {peer.name: peer.workers for peer in session.peers() if peer.alive}
+    return counts | {here: session.statistics().workers}
 
 
 def _answers(session: BlockingSession) -> bool:

@@ -8,6 +8,8 @@ from typing import Any
 from .. import Ref, TaskCancelledError, TrionodeError
 from ._sessions import BlockingSession
 
+_NAME_CHARACTERS = 200  # At four bytes each, these are within the limit on a task's name.
+
 
 class TaskGroup:
     """Knows the tasks that threads are waiting for. Any thread may call this."""
@@ -23,11 +25,17 @@ class TaskGroup:
             raise TaskCancelledError("the computation has ended")
 
     @contextlib.contextmanager
-    def running(self, fn: Callable[..., Any], *args: Any, **options: Any) -> Iterator[Ref[Any]]:
-        """Submit a task, for the block to wait for. If the block raises, the task is stopped and its ref ends."""
+    def running(
+        self, fn: Callable[..., Any], *args: Any, name: str = "", **options: Any
+    ) -> Iterator[Ref[Any]]:
+        """Submit a task, for the block to wait for. If the block raises, the task is stopped and its ref ends.
+
+        ``name`` may be any text. It comes from the other library, and must never be why a task is refused.
+        """
         self.check()
-        # With ``returns``, even a small result stays where it was made.
-        submitted = self._session.submit(fn, *args, **options)
+        label = name[:_NAME_CHARACTERS].encode(errors="replace").decode()
+        submitted = self._session.submit(fn, *args, name=label or None, **options)
+        # With ``returns=1``, ``submit`` gives a list.
         ref: Ref[Any] = submitted[0] if isinstance(submitted, list) else submitted
         with self._lock:
             self._waited_for.add(ref)

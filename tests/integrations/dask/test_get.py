@@ -93,6 +93,11 @@ def test_keys_of_any_type_and_aliases():
     assert get(graph, []) == ()
 
 
+@pytest.mark.parametrize("key", ["\U0001f600" * 2000, "read\udcff"], ids=["long", "not Unicode"])
+def test_a_key_need_not_be_usable_as_a_tasks_name(key):
+    assert get({key: (abs, -5)}, key) == 5
+
+
 def test_arrays():
     x = da.random.default_rng(0).normal(size=(400, 400), chunks=(200, 100))
     weights = da.from_array(np.arange(400.0), chunks=100)

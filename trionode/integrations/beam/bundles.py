@@ -21,10 +21,9 @@ _log = logging.getLogger("trionode")
 
 # A worker serves one session, and a session has one pipeline at a time. So one run is current here.
 _run: PipelineRun | None = None
-_written: WrittenFiles  # Since that began.
-_processors: dict[
-    str, "_Processor"
-] = {}  # The run's, by stage. They are kept so that each DoFn is set up once.
+_written: WrittenFiles  # What has been written since that run began.
+# The run's, by stage. They are kept so that each DoFn is set up once.
+_processors: dict[str, "_Processor"] = {}
 
 
 def run_bundle(

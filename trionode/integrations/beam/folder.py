@@ -13,7 +13,7 @@ from apache_beam.io.filesystems import FileSystems
 
 _log = logging.getLogger("trionode")
 
-_warned_runs: set[str] = set()
+_warned_run: str | None = None  # Each run gets one warning, and a worker has one run at a time.
 
 
 @dataclass(frozen=True)
@@ -36,15 +36,16 @@ def working_folder() -> Folder | None:
 @contextmanager
 def working_in(folder: Folder | None, run_id: str) -> Iterator[None]:
     """For the body of a task. The worker itself goes back to its own folder when the task ends."""
-    if _enter(folder) or run_id in _warned_runs:
+    if _enter(folder) or run_id == _warned_run:
         yield
         return
     # Each of Beam's sources and sinks asks this function which file system has a path.
     find = FileSystems.get_filesystem
 
     def find_and_warn(path: str) -> Any:
-        if run_id not in _warned_runs and not os.path.isabs(path) and not FileSystems.get_scheme(path):
-            _warned_runs.add(run_id)
+        global _warned_run
+        if run_id != _warned_run and not os.path.isabs(path) and not FileSystems.get_scheme(path):
+            _warned_run = run_id
             _log.warning(
                 "the relative path %r means %s on %s, whose workers cannot reach the driver's working folder. "
                 "Give a URL, or an absolute path on storage that every node shares",

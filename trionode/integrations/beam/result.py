@@ -13,12 +13,13 @@ from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiMetrics
 from apache_beam.runners.runner import PipelineResult, PipelineState
 
 from ... import ObjectLostError, Ref, TaskError, TrionodeError
+from .._sessions import workers_by_node
 from .bundles import run_bundle
 from .metrics import MetricTotals
 from .runs import PipelineRun
 from .sessions import SessionLease
 from .stages import Edge, Stage
-from .workers import count_workers, import_beam, tear_down
+from .workers import import_beam, tear_down
 
 _log = logging.getLogger("trionode")
 
@@ -111,7 +112,7 @@ class TrionodePipelineResult(PipelineResult):  # type: ignore[misc]
         """Those that went down with a node are not worth running their bundles again."""
         session = self._session
         held = []
-        alive = count_workers(session).keys()
+        alive = workers_by_node(session).keys()
         for ref in self._timings:
             with suppress(TrionodeError):
                 if not alive.isdisjoint(session.stat(ref).holders):

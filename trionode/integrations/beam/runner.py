@@ -9,12 +9,13 @@ from apache_beam.runners.runner import PipelineRunner
 from apache_beam.transforms.environments import EmbeddedPythonEnvironment
 
 from ... import ConfigError
+from .._cluster import chosen_address
+from .._sessions import workers_by_node
 from .plan import make_plan
 from .refusals import check_pipeline, check_streaming
 from .result import TrionodePipelineResult
 from .runs import describe_run
 from .sessions import SessionLease
-from .workers import count_workers
 
 # More partitions even out unequal bundles, but the number of a shuffle's blocks grows with their square.
 _PARTITIONS_PER_WORKER = 4
@@ -59,9 +60,9 @@ class TrionodeRunner(PipelineRunner):  # type: ignore[misc]
         check_pipeline(pipeline)
         stages = make_plan(pipeline)
         run = describe_run(options)
-        lease = SessionLease(ours.trionode_node or os.environ.get("TRIONODE_NODE"), _code(ours.trionode_code))
+        lease = SessionLease(chosen_address(ours.trionode_node), _code(ours.trionode_code))
         try:
-            workers = sum(count_workers(lease.session).values())
+            workers = sum(workers_by_node(lease.session).values())
             if not workers:
                 raise ConfigError("the cluster has no workers: start a node with `trionode run --workers N`")
             if partitions is None:

@@ -4,33 +4,30 @@ A worker serves one session, and takes seconds to import Beam. So a client whose
 a while, and the driver's next pipeline finds its workers ready. It has one pipeline at a time.
 """
 
-import os
-import secrets
 import threading
 from collections.abc import Sequence
 from pathlib import Path
 
 from ... import TrionodeError, blocking
-
-Session = blocking.Client | blocking.Node
+from .._cluster import own_node_settings
+from .._sessions import BlockingSession
 
 _SPARE_S = 30  # Long enough to build the next pipeline, and short enough for workers' memory to go back soon.
 _ANSWER_S = 2  # A host that takes longer to answer a spare client may have gone without a word.
 
 # The address and client of each spare, by the timer that will close it. Whoever pops one owns it, and popping is
 # atomic, so there is no lock.
-_spares: dict[threading.Timer, tuple[str, Session]] = {}
+_spares: dict[threading.Timer, tuple[str, BlockingSession]] = {}
 
 
 class SessionLease:
     """One pipeline's use of a session: a client of ``address``, or with none, a private node."""
 
     def __init__(self, address: str | None, code: Sequence[str | Path] = ()) -> None:
-        self.session: Session
+        self.session: BlockingSession
         self._spare_address = None  # Set if another pipeline may have the session after this one.
-        if not address:
-            cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-            self.session = blocking.open_node(workers=cores or 1, secret=secrets.token_hex(32), code=code)
+        if address is None:
+            self.session = blocking.open_node(**own_node_settings(None, {"code": code}))
         elif code:
             # A session reads its code once, and the next pipeline has to run any edit.
             self.session = blocking.connect(address, code=code)
@@ -49,7 +46,7 @@ class SessionLease:
         timer.start()
 
 
-def _take_spare(address: str) -> Session | None:
+def _take_spare(address: str) -> BlockingSession | None:
     for timer, (its_address, session) in _spares.copy().items():
         if its_address == address and _spares.pop(timer, None) is not None:
             timer.cancel()

@@ -6,32 +6,25 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from ... import TrionodeError, blocking
+from ... import TrionodeError
+from .._sessions import BlockingSession, workers_by_node
 from . import bundles
-from .sessions import Session
 
 # A task that lingers keeps its worker busy, so the next goes to another. Each round lingers for longer.
 _LINGERS_S = (0, 0.02, 0.1, 0.5)
 _TEARDOWN_S = 10
 
 
-def count_workers(session: Session) -> dict[str, int]:
-    """How many workers each live node has."""
-    here = session.host if isinstance(session, blocking.Client) else session.name
-    counts = {peer.name: peer.workers for peer in session.peers() if peer.alive}
-    return counts | {here: session.statistics().workers}
-
-
 def import_beam() -> None:
     """Loading this task is the work. Otherwise workers would import Beam in turn, as the stages widen."""
 
 
-def tear_down(session: Session, run_id: str) -> None:
+def tear_down(session: BlockingSession, run_id: str) -> None:
     """Have each worker tear down the run's DoFns."""
     deadline = time.monotonic() + _TEARDOWN_S
     task = _teardown_task(bundles.__name__)
     with suppress(TrionodeError, TimeoutError):
-        counts = count_workers(session)
+        counts = workers_by_node(session)
         reached: dict[str, set[int]] = {node: set() for node in counts}  # The pids of workers, by node.
         for linger_s in _LINGERS_S:
             submitted = []

@@ -15,7 +15,7 @@ from typing import Any
 from ... import Ref, TaskError, TrionodeError
 from .._cluster import chosen_address, count_workers
 from .._errors import as_itself
-from .._sessions import BlockingSession, shared_session
+from .._sessions import BlockingSession, shared_session, workers_by_node
 from .._task_group import TaskGroup
 from . import worker
 
@@ -33,10 +33,8 @@ except ModuleNotFoundError as error:
 log = logging.getLogger("trionode")
 
 _DEFAULT_NODE = "127.0.0.1"
-_TASKS_A_WORKER = (
-    2  # One runs while the next one's arguments travel. More would only hold more results at once.
-)
-_NAME_CHARACTERS = 200
+# One task runs while the next one's arguments travel. More would only hold more results at once.
+_TASKS_PER_WORKER = 2
 _REMOVAL_S = 30  # The removal of a shuffle's files needs a worker, and is not worth waiting longer for one.
 
 
@@ -80,7 +78,7 @@ class _Computation:
     def run(self, chains: dict[Any, Chain], wanted: list[Any], options: dict[str, Any]) -> list[Any]:
         session = self._session
         width = options.pop("num_workers", None) or dask.config.get("num_workers", None)
-        width = width or _TASKS_A_WORKER * count_workers(session.statistics(), session.peers())
+        width = width or _TASKS_PER_WORKER * count_workers(session.statistics(), session.peers())
         stand_ins = self._stand_ins(chains)
         threads = ThreadPoolExecutor(width, "trionode-dask")
         try:
@@ -127,8 +125,7 @@ class _Computation:
         options: dict[str, Any] = {"copy": not _only_selects(chain)}
         if any(map(_is_shuffle_store, needed)):
             options |= {"on": self._shuffle_node, "retries": 0}  # A second run would append its rows again.
-        name = key_split(key)[:_NAME_CHARACTERS] or None
-        return self._run_task(worker.run_chain, chain, list(values), needed, name=name, **options)
+        return self._run_task(worker.run_chain, chain, list(values), needed, name=key_split(key), **options)
 
     def _make_shuffle_store(self, node: Any) -> Ref[Any]:
         ref = self._run_task(worker.make_shuffle_store, node, on=self._shuffle_node, retries=0)
@@ -136,6 +133,7 @@ class _Computation:
         return ref
 
     def _run_task(self, *call: Any, **options: Any) -> Ref[Any]:
+        # With ``returns``, even a small result stays where it was made.
         with self._tasks.running(*call, returns=1, **options) as ref:
             self._refs.add(ref)
             self._session.stat(ref)  # It waits for the task, and raises its error.
@@ -144,9 +142,7 @@ class _Computation:
     # Dask's default shuffle goes through files, and takes for granted that all its tasks are on one machine.
 
     def _choose_shuffle_node(self) -> str:
-        session: Any = self._session
-        workers = {peer.name: peer.workers for peer in session.peers() if peer.alive}
-        workers[session.host] = session.statistics().workers
+        workers = workers_by_node(self._session)
         chosen = max(workers, key=workers.__getitem__)
         if sum(workers.values()) > workers[chosen]:
             log.warning(
@@ -154,7 +150,7 @@ class _Computation:
                 "set dask.config.set({'dataframe.shuffle.method': 'tasks'}) before you build the graph",
                 chosen,
             )
-        return str(chosen)
+        return chosen
 
     def _remove_shuffle_stores(self) -> None:
         """Dask leaves that to the exit of the process that made them, and a worker is killed instead."""
@@ -171,7 +167,10 @@ def _is_shuffle_store(key: object) -> bool:
 
 
 def _only_selects(chain: Chain) -> bool:
-    """Each task that takes one piece of a shuffle's or a rechunk's input would otherwise copy all of it."""
+    """Whether it only takes one piece of its argument, as the tasks of a shuffle or a rechunk do.
+
+    Such a task needs no writable copy. With one, each of them would copy the whole input.
+    """
     fn: Any = getattr(chain[0], "func", None)
     is_getitem = getattr(fn, "__name__", None) == "getitem"
     return len(chain) == 1 and is_getitem and fn.__module__ in ("_operator", "dask.array.chunk")

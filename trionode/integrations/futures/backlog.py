@@ -15,8 +15,8 @@ from . import small_values
 from .worker import BATCH_S, Arguments
 
 _MOST_CALLS = 256
-# A slow call holds up the rest of its batch. So each place in one is earned by this many quick calls in a row.
-_QUICK_CALLS_A_PLACE = 16
+# A slow call holds up the rest of its batch. So a batch grows by one only after this many quick calls in a row.
+_QUICK_CALLS_PER_STEP = 16
 
 
 def can_be_shared(fn: object) -> bool:
@@ -45,13 +45,16 @@ class BatchSize:
             return
         self._quick_in_a_row += finished
         fitting = int(BATCH_S / 2 * finished / max(seconds, 1e-9))
-        self.calls = max(1, min(fitting, self._quick_in_a_row // _QUICK_CALLS_A_PLACE, _MOST_CALLS))
+        self.calls = max(1, min(fitting, self._quick_in_a_row // _QUICK_CALLS_PER_STEP, _MOST_CALLS))
 
 
 @dataclass(slots=True, eq=False)
 class PendingCall:
-    """A call that may be batched may also be given back. So its future stays pending until it ends, which
-    nobody can see, since ``map`` keeps its futures to itself."""
+    """One call of the executor, from ``submit`` until its future is done.
+
+    A call that goes in a batch may come back to the backlog without having run. So its future stays pending
+    while it is out. Nobody can tell, since only ``map`` makes batches, and it keeps its futures to itself.
+    """
 
     future: Future[Any]
     fn: Callable[..., Any]

@@ -266,7 +266,8 @@ class CallPool:
             calls[0].batch_size.learn(len(calls), len(report.results), report.seconds)
         if report.failure is not None:
             calls[ended - 1].fail(_exception(report.failure))
-        # The first goes last, so that ``map`` is woken once. Each is popped, since its taker may expect it to be freed.
+        # ``map`` waits for the first, so that ends last, and wakes it only once. Each result is popped, since
+        # whoever takes one may expect it to be freed when they drop it.
         for call in reversed(calls[: len(report.results)]):
             call.succeed(_value(report.results.pop()))
         with self._lock:

@@ -15,13 +15,12 @@ from .._sessions import BlockingSession, shared_session
 from .._task_group import TaskGroup
 from .arguments import LargeArgument, LargeArguments, with_refs
 
-_NAME_CHARACTERS = 200
-
 
 class TrionodeBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
-    """One serves every ``Parallel`` inside a ``parallel_config``. Calls that overlap, as generators may, share a run.
+    """Serves every ``Parallel`` inside one ``parallel_config``, and owns a ``_Run`` while any of them is under way.
 
-    A ``Parallel`` inside a task uses threads, as it does under joblib's own processes.
+    Those that overlap, as generators may, share the run. A ``Parallel`` inside a task uses threads, as it does
+    under joblib's own processes.
     """
 
     default_n_jobs = -1
@@ -118,6 +117,6 @@ class _Run:
         self._tasks.check()
         batch.items = with_refs(batch.items, held)
         fn = batch.items[0][0]
-        name = str(getattr(fn, "__name__", type(fn).__name__))[:_NAME_CHARACTERS]
-        with self._tasks.running(operator.call, batch, name=name or None, copy=True) as ref:
+        name = str(getattr(fn, "__name__", type(fn).__name__))
+        with self._tasks.running(operator.call, batch, name=name, copy=True) as ref:
             return self._session.get(ref, copy=True)
