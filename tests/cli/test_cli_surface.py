@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import click
+import pytest
 
 from tests.cli.support import SMALL_MACHINE, cli, cli_json, running, started
 from tests.support import SECRET
@@ -154,6 +155,7 @@ def test_the_json_that_only_a_busy_cluster_shows():
     )
 
 
+@pytest.mark.lengthy
 def test_the_json_of_tasks_forget_and_stop():
     with running("--workers", "1") as server:
         with blocking.open_node(name="script", data_dir="data", peers=[server.address]) as node:

@@ -66,6 +66,7 @@ def test_mistakes_leave_the_name_alone(alpha):
     assert alpha.call("stat", "x").version == 1
 
 
+@pytest.mark.lengthy
 def test_keep_and_meta_at_their_limits_and_past_them(alpha):
     put = "put", "--text", "a", "--name", "x", "--replace"
     longest = "v" * (METADATA_BYTES - 6)  # The dict, its key and the length of this take the rest.
