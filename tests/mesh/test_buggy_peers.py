@@ -5,12 +5,13 @@ import contextlib
 import msgspec
 import numpy as np
 import pytest
+import trio
 
 import trionode
 from tests.support import SECRET, MiB
 from tests.support.clusters import random_bytes
 from tests.support.impostor import impostor
-from tests.support.waiting import wait_empty
+from tests.support.waiting import eventually, wait_alive, wait_empty
 from trionode import limits
 from trionode.testing import open_cluster
 from trionode.wire import client_messages as client
@@ -96,6 +97,36 @@ async def test_a_peer_that_breaks_the_rules_loses_its_link(victim, bug):
         await fake.send_bytes(PEER_BUGS[bug](victim))
         await fake.wait_dropped()
     assert await victim.ls() == []
+
+
+async def test_a_bad_name_ends_the_link_even_in_an_answer(victim, caplog):
+    """Otherwise the names would be asked for again without end, and a node that is starting would wait for them."""
+    state = NameState("n", ((1, 1),), (Version(2, 5, described(1), 1),))
+    async with impostor(victim) as fake:
+        await wait_alive(victim, "node1", "impostor")
+        await eventually(lambda: not victim._parts.name_sync._pulling)
+        victim._parts.name_sync.start(victim._parts.cluster.peers["impostor"])
+        await fake.send(peer.Digests([1]), -(await fake.expect(peer.AskDigests))[0])
+        await fake.send(peer.Names([state], {}, 1), -(await fake.expect(peer.AskBuckets))[0])
+        await fake.wait_dropped()
+    assert "contradicts itself" in caplog.text
+
+
+async def test_a_get_fails_if_the_search_for_its_object_does(victim):
+    async def answer_with_a_bug(fake):
+        call, _ = await fake.expect(peer.Locate)
+        await fake.send(ErrorReport("TrionodeError", "an internal error"), -call)
+
+    registry = victim._parts.registry
+    async with impostor(victim) as fake, trio.open_nursery() as nursery:
+        nursery.start_soon(answer_with_a_bug, fake)
+        await wait_alive(victim, "node1", "impostor")
+        with (
+            victim._parts.fetcher.start([registry.learn(described(5))]) as fetch,
+            pytest.raises(trionode.TrionodeError, match="an internal error"),
+            trio.fail_after(20),
+        ):
+            await fetch.wait()
 
 
 async def test_unknown_ids_are_answered_and_not_recorded(victim):

@@ -182,3 +182,24 @@ async def test_a_drop_is_on_disk_when_it_returns_and_counts_only_on_disks_that_w
             await wait_alive(origin, "disk")
             assert [info.holders for info in await restarted.ls()] == [("origin",), ("origin",)]
             assert not list((tmp_path / "objects").iterdir())
+
+
+async def test_a_publish_whose_only_copy_on_a_disk_is_dropped_under_it_says_so(tmp_path, monkeypatch):
+    async with (
+        open_server(name="disk", data_dir=tmp_path) as disk,
+        open_server(peers=[disk.address]) as other,
+    ):
+        publisher = other._parts.publisher
+        secure = publisher._secure
+
+        async def secure_and_drop(record, name):
+            keepers = await secure(record, name)
+            await other.drop(ref, "disk")
+            return keepers
+
+        monkeypatch.setattr(publisher, "_secure", secure_and_drop)
+        ref = await other.put(DATA)
+        await other.push(ref, "disk")
+        with pytest.raises(trionode.StoreFullError, match=r"on node 'disk', the copy was dropped.*push"):
+            await other.publish(ref, "x")
+        assert await disk.get("x") == DATA

@@ -159,6 +159,11 @@ def test_a_refused_transport_is_understood_by_any_dialler():
     assert diagnose(refuse_transport("ws")).expected == "ws"
 
 
+def test_a_later_release_may_refuse_for_a_reason_of_its_own():
+    with pytest.raises(ProtocolError, match=r"later release.*'quic'.*upgrade"):
+        feed(dialler(), PREAMBLE + framed("refusal", "quic"))
+
+
 FIELDS = st.sampled_from(
     ["hello", "proof", "refusal", "node", "secret", "tls", bytes(32), 1, -1, None, [], {}]
 )

@@ -81,7 +81,9 @@ class NameChange:
 
         await self._wait_for(keepers, is_beside)
         if not is_beside():
-            problem = self._answers[keepers[0]].problem or "the store lost its copy: check its disk"
+            problem = self._answers[keepers[0]].problem
+            if not problem:
+                problem = "the copy was dropped or found damaged meanwhile: push the object there again"
             raise StoreFullError(self._in_doubt(f"on node {keepers[0].name!r}, {problem}"))
 
     async def require_a_server(self) -> None:

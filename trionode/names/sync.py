@@ -1,6 +1,5 @@
 """Brings two name tables together: on each new link, and whenever heartbeats keep disagreeing."""
 
-import contextlib
 from operator import attrgetter
 
 import trio
@@ -13,7 +12,7 @@ from ..mesh.peer import Peer
 from ..mesh.router import Routes
 from ..net.link import Link
 from ..objects.holds import Holds
-from ..wire.messages import Ok
+from ..wire.messages import Ok, is_breach
 from ..wire.objects import NameState
 from ..wire.peer_messages import AskBuckets, AskDigests, CatchUp, Digests, Heartbeat, Names
 from .history import state_bytes
@@ -69,10 +68,13 @@ class NameSync:
 
     async def _sync(self, peer: Peer, link: Link) -> None:
         try:
-            with contextlib.suppress(TrionodeError):  # the next heartbeat starts it again
-                if await self._pull(peer) and peer.link is link and not peer.synced:
-                    await self._holds.review(peer)
-                    peer.notify()
+            if await self._pull(peer) and peer.link is link and not peer.synced:
+                await self._holds.review(peer)
+                peer.notify()
+        except TrionodeError as error:
+            # The next heartbeat starts it again. But after a breach that would fail for ever, with nothing logged.
+            if is_breach(error):
+                raise
         finally:
             del self._pulling[link]
 

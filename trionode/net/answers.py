@@ -6,8 +6,8 @@ import trio
 
 from .. import limits
 from ..concurrency import Spawner
-from ..errors import ClosedError, LimitError, ProtocolError
-from ..wire.messages import ONE_WAY, ErrorReport, Message, Ok, UnsupportedError, encode
+from ..errors import ClosedError, LimitError
+from ..wire.messages import ONE_WAY, ErrorReport, Message, Ok, encode, is_breach
 from .bugs import report_failure
 from .frame_writer import FrameWriter
 
@@ -100,5 +100,4 @@ class Answers:
 
 
 def _ends_link(number: int, error: Exception) -> bool:
-    broke_the_rules = isinstance(error, ProtocolError) and not isinstance(error, UnsupportedError)
-    return number == ONE_WAY or broke_the_rules
+    return number == ONE_WAY or is_breach(error)

@@ -3,7 +3,7 @@
 The node owns each transfer, and callers only wait. It stops when its last waiter leaves.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import trio
@@ -12,6 +12,7 @@ from ..concurrency import Background
 from ..errors import CorruptObjectError, ObjectLostError, PeerUnreachableError
 from ..mesh.cluster import Cluster
 from ..mesh.peer import Peer
+from ..net.bugs import report_failure
 from ..net.link import LinkLostError, OnProgress
 from ..store.draft import Draft
 from ..transfer.arrivals import Arrival, Patcher
@@ -103,7 +104,7 @@ class Fetcher:
     """Owns an ``Arrival`` for each object on its way here, and decides which holder the receiver asks for it.
 
     Each arrival is in one place at a time: with the receiver, in a search or a detour, or stranded. Its waiters pin
-    its record. Only those two have tasks. All else runs in its caller, or in the receiver's reports.
+    its record. Searches and detours have tasks. All else runs in its caller, or in the receiver's reports.
     """
 
     def __init__(
@@ -208,7 +209,7 @@ class Fetcher:
     def is_reachable(self, record: Record) -> bool:
         if record.descriptor.id in self._store.copies:
             return True
-        return any(not peer.down for peer in self._holders(record))
+        return any(not peer.down for peer in self._cluster.among(record.holders))
 
     def has_alternative(self, arrival: Arrival) -> bool:
         return not arrival.ended and (
@@ -226,12 +227,8 @@ class Fetcher:
                 arrival.searched = False
         self._route(stranded)
 
-    def _holders(self, record: Record) -> list[Peer]:
-        peers = self._cluster.peers
-        return [peers[name] for name in record.holders if name in peers]
-
     def _candidates(self, arrival: Arrival) -> list[Peer]:
-        holders = self._holders(self._registry.records[arrival.descriptor.id])
+        holders = self._cluster.among(self._registry.records[arrival.descriptor.id].holders)
         return [peer for peer in holders if peer.name not in arrival.ruled_out]
 
     def _choose(self, arrival: Arrival) -> Peer | None:
@@ -260,28 +257,41 @@ class Fetcher:
                 self._unsearched.append(arrival)
             elif self.detours.take(arrival):
                 continue
-            elif any(not peer.down for peer in self._candidates(arrival)) or _suspects(arrival.unasked):
+            elif self._is_worth_waiting(arrival):
                 self.stranded.append(arrival)
             else:
-                self.failed(
-                    [arrival], self.detours.explain_failure(arrival) or self._explain_failure(arrival)
-                )
+                failure = self.detours.explain_failure(arrival) or self._explain_failure(arrival)
+                self.failed([arrival], failure)
         self.receiver.pump()
+
+    def _is_worth_waiting(self, arrival: Arrival) -> bool:
+        """Whether a holder may yet come back, or a node that the search could not ask."""
+        if any(not peer.down for peer in self._candidates(arrival)):
+            return True
+        return any(peer.state == "suspect" for peer in arrival.unasked)
 
     async def _search(self) -> None:
         """The hints have run out, so ask everyone."""
         arrivals = [arrival for arrival in self._unsearched if not arrival.ended]
         self._unsearched = []
+        try:
+            await self._look_for(arrivals)
+        except Exception as error:  # A peer may answer with one. No other task would ever end these arrivals.
+            waiting = [arrival for arrival in arrivals if not arrival.ended]
+            self.failed(waiting, report_failure(error, "the search for an object"))
+        else:
+            self._route(arrivals)
+
+    async def _look_for(self, arrivals: list[Arrival]) -> None:
         records = [self._registry.records[arrival.descriptor.id] for arrival in arrivals]
-        peers = self._cluster.peers.values()
-        suspect_before = _suspects(peers)
+        suspect_before = self._cluster.suspects()
         await self._holds.survey(records, self._cluster.alive())
-        unasked = (*suspect_before, *_suspects(peers))
+        unasked = (*suspect_before, *self._cluster.suspects())
         for arrival in arrivals:
             arrival.searched = True
             arrival.unasked = unasked
-        await self.detours.search([it for it in arrivals if not it.ended and self._choose(it) is None])
-        self._route(arrivals)
+        unfound = [arrival for arrival in arrivals if not arrival.ended and self._choose(arrival) is None]
+        await self.detours.search(unfound)
 
     def _explain_failure(self, arrival: Arrival) -> ErrorReport:
         """No holder is left to try. The object is said to be lost only if no node can still have it."""
@@ -289,7 +299,7 @@ class Fetcher:
             return arrival.holder_failure
         record = self._registry.records[arrival.descriptor.id]
         subject = f"object {public_id(arrival.descriptor.id)}"
-        for peer in self._holders(record):
+        for peer in self._cluster.among(record.holders):
             if peer.exited and not peer.member.durable:
                 continue
             if peer.down:
@@ -401,10 +411,6 @@ def _note_break(arrival: Arrival, source: Peer, why: Ending) -> None:
 def _rule_out(arrival: Arrival, source: Peer) -> None:
     arrival.ruled_out += (source.name,)
     arrival.breaks = 0
-
-
-def _suspects(peers: Iterable[Peer]) -> list[Peer]:
-    return [peer for peer in peers if peer.state == "suspect"]
 
 
 def _error_about(id: bytes, failure: ErrorReport) -> Exception:

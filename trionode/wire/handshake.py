@@ -15,12 +15,12 @@ import hmac
 import struct
 from collections.abc import Generator
 from dataclasses import dataclass
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal, TypeVar, cast, get_args
 
 import msgspec
 
 from .. import limits
-from ..errors import AuthenticationError, ProtocolError
+from ..errors import AuthenticationError, ProtocolError, TrionodeError
 
 PROTOCOL_VERSION = 2
 FEATURES: frozenset[str] = frozenset()
@@ -72,7 +72,7 @@ class _Proof(_Message, tag="proof", frozen=True):
 
 
 class _Refusal(_Message, tag="refusal", frozen=True):
-    reason: Literal["secret"] | Transport
+    reason: str  # "secret", or the transport to use. It comes before any features, so it is an open choice.
 
 
 _decoder = msgspec.msgpack.Decoder(_Hello | _Proof | _Refusal)
@@ -192,9 +192,7 @@ class Handshake:
         except (msgspec.DecodeError, ValueError, RecursionError):
             raise ProtocolError("its handshake is malformed") from None
         if isinstance(message, _Refusal) and self._side == "dialler":
-            if message.reason == "secret":
-                raise AuthenticationError("it has a different secret")
-            raise WrongTransportError(message.reason)
+            raise _explain_refusal(message.reason)
         if isinstance(message, _Hello) and len(message.name.encode()) > limits.NODE_NAME_BYTES:
             raise ProtocolError(f"its name is longer than {limits.NODE_NAME_BYTES} bytes")
         if not isinstance(message, expected):
@@ -209,6 +207,16 @@ def _preamble() -> bytes:
 def _encode(message: _Message) -> bytes:
     body = msgspec.msgpack.encode(message)
     return _U16.pack(len(body)) + body
+
+
+def _explain_refusal(reason: str) -> TrionodeError:
+    if reason == "secret":
+        return AuthenticationError("it has a different secret")
+    if reason in get_args(Transport):
+        return WrongTransportError(cast(Transport, reason))
+    return ProtocolError(
+        f"it runs a later release of trionode, and refuses this side ({reason[:200]!r}): upgrade this one"
+    )
 
 
 def _read_exactly(size: int) -> _Reading[bytes]:

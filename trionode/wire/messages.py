@@ -37,7 +37,12 @@ class Unsupported(Message, tag="unsupported"):
 
 
 class UnsupportedError(ProtocolError):
-    """The two sides are of different releases. Neither broke a rule, so the link stays."""
+    """Two nodes, or a node and a client, are of different releases. Neither broke a rule, so no link ends."""
+
+
+def is_breach(error: Exception) -> bool:
+    """Whether it says that the other side of a link broke the protocol, for which that link must end."""
+    return isinstance(error, ProtocolError) and not isinstance(error, UnsupportedError)
 
 
 class Ok(Message, tag="ok"):
@@ -95,6 +100,9 @@ def _public_name(error: TrionodeError) -> str:
 
 def _rebuild(name: str, text: str) -> TrionodeError:
     kind = getattr(errors, name, None)
+    # A breach ends its link, and is never reported. This one must not end the link of whoever is told next.
+    if kind is ProtocolError:
+        return UnsupportedError(text)
     # A PushError is made from its peers' errors, and not from text.
     if isinstance(kind, type) and issubclass(kind, TrionodeError) and kind is not PushError:
         return kind(text)
