@@ -290,10 +290,11 @@ class Membership:
     def on_heartbeat(self, peer: Peer, message: Heartbeat) -> None:
         """Two nodes with different links compare their lists, once for each difference."""
         views = self._liveness.digest, message.members
-        if views[0] == views[1]:
+        if message.members == self._liveness.digest:
             self._compared.pop(peer.name, None)
         elif peer.link is not None and not self._comparing and self._compared.get(peer.name) != views:
-            self._compared[peer.name], self._comparing = views, True
+            self._compared[peer.name] = views
+            self._comparing = True
             peer.link.start_soon(self._compare, peer)
 
     async def _compare(self, peer: Peer) -> None:

@@ -10,6 +10,7 @@ A claim on many names joins all its lines at one arbiter in one step, and visits
 their names. So two such claims never wait for each other in a circle.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import asynccontextmanager
@@ -30,12 +31,16 @@ _Ticket = tuple[Peer, int]  # who claims, and the token that it chose
 
 
 class Claims:
-    """Both ends: this node's claims at arbiters, and the lines of claims for the names that it arbitrates."""
+    """Both ends: this node's claims at arbiters, and the lines of claims for the names that it arbitrates.
+
+    A claim runs in its caller's task. A peer keeps its place in a line until its ``Unclaim``, or until it is
+    suspect or unlinked.
+    """
 
     def __init__(self, cluster: Cluster, name_service: NameService) -> None:
         self._cluster = cluster
         self._name_service = name_service
-        self._tokens = 0
+        self._tokens = itertools.count(1)
         self._writer = cluster.me.member.incarnation
         self._lines: dict[str, dict[_Ticket, trio.Event]] = {}  # the first of each has the turn
         self._names: dict[_Ticket, Sequence[str]] = {}
@@ -50,8 +55,7 @@ class Claims:
     async def claim(self, name: str) -> AsyncIterator[Stamp]:
         """Inside the block, this node knows all that the arbiter does of the name, and alone may change it."""
         while True:
-            self._tokens += 1
-            token = self._tokens
+            token = next(self._tokens)
             arbiter = self._arbiter(name)
             stamp = None
             try:
@@ -71,8 +75,7 @@ class Claims:
         It gives those of the names that are claimed, which is at least one. The caller claims the rest again.
         """
         while True:
-            self._tokens += 1
-            token = self._tokens
+            token = next(self._tokens)
             groups: defaultdict[Peer, list[str]] = defaultdict(list)
             for name in names:
                 groups[self._arbiter(name)].append(name)
@@ -188,11 +191,7 @@ class Claims:
     def _leave(self, ticket: _Ticket) -> None:
         stamp = self._stamps.pop(ticket, None)  # Only a claim on one name has one.
         for name in self._names.pop(ticket, ()):
-            if (
-                stamp is not None
-                and stamp.writer == self._writer
-                and not self._name_service.table.has_seen(name, stamp)
-            ):
+            if stamp is not None and self._may_be_in_use_unseen(name, stamp):
                 self._change_writer()
             line = self._lines[name]
             line.pop(ticket).set()
@@ -200,6 +199,9 @@ class Claims:
                 next(iter(line.values())).set()
             else:
                 del self._lines[name]
+
+    def _may_be_in_use_unseen(self, name: str, stamp: Stamp) -> bool:
+        return stamp.writer == self._writer and not self._name_service.table.has_seen(name, stamp)
 
     def _change_writer(self) -> None:
         """A version may exist that we stamped and have not seen.

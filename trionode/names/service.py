@@ -44,7 +44,11 @@ class Wanted(NamedTuple):
 
 
 class NameService:
-    """A change takes effect in memory at once, whatever the state of the disk, and reaches the disk after."""
+    """Owns the table, and ``names`` in every record: each version in the table counts once for its object.
+
+    A change takes effect in memory at once, whatever the state of the disk, and reaches the disk after. It has
+    no task: changes are applied by their caller, or by the reader of the link that brought them.
+    """
 
     def __init__(
         self,
@@ -187,7 +191,7 @@ class NameService:
 
     def apply(self, message: Names, *, stored: bool = False) -> None:
         """With ``stored``, the states were read from this node's own disk."""
-        unannounced = []
+        unannounced: list[Record] = []
         for state in message.states:
             change = self.table.apply(state)
             if change is None:
@@ -195,30 +199,39 @@ class NameService:
             old, new = change
             if not stored:
                 self._disk_writer.record_name(new)
+            # The new versions are counted first, so that an object which is in both states is never freed.
             for version in versions_in(new):
-                holders = message.holders.get(version.descriptor.id, ())
-                record = self._registry.learn(version.descriptor, holders)
-                record.names += 1
-                record.base = record.base or message.bases.get(version.descriptor.id)
-                copy = self._store.copies.get(version.descriptor.id)
-                if copy is not None:
-                    self._store.end_spare(copy)
-                if copy is not None and copy.kept:
-                    self._saver.on_named(copy)
-                    if self._registry.name not in holders:
-                        unannounced.append(record)
-                if version.copies > 1 and self._has_lost_a_holder(record):
-                    self._repair_due.ring()  # the name may have come after the repair that followed the loss
+                self._add_name(version, message, unannounced)
             for label in labels(new):
                 self._watchers.notify(label)
             self._tell_bases(old, new)
             for version in versions_in(old):
-                record = self.record_of(version)
-                record.names -= 1
-                self._registry.collect(record)
-                if not record.names:
-                    self._saver.on_unnamed(version.descriptor.id)
+                self._remove_name(version)
         self._holds.announce(unannounced)
+
+    def _add_name(self, version: KeptVersion, message: Names, unannounced: list[Record]) -> None:
+        """``unannounced`` is given the record if this node keeps a copy that the sender did not know of."""
+        id = version.descriptor.id
+        holders = message.holders.get(id, ())
+        record = self._registry.learn(version.descriptor, holders)
+        record.names += 1
+        record.base = record.base or message.bases.get(id)
+        copy = self._store.copies.get(id)
+        if copy is not None:
+            self._store.end_spare(copy)
+            if copy.kept:
+                self._saver.on_named(copy)
+                if self._registry.name not in holders:
+                    unannounced.append(record)
+        if version.copies > 1 and self._has_lost_a_holder(record):
+            self._repair_due.ring()  # the name may have come after the repair that followed the loss
+
+    def _remove_name(self, version: KeptVersion) -> None:
+        record = self.record_of(version)
+        record.names -= 1
+        self._registry.collect(record)
+        if not record.names:
+            self._saver.on_unnamed(version.descriptor.id)
 
     def _tell_bases(self, old: NameState, new: NameState) -> None:
         current = winner(new)

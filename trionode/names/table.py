@@ -175,8 +175,9 @@ class NameTable:
         number = _bucket(incoming.name)
         bucket = self._buckets.setdefault(number, {})
         old = bucket.get(incoming.name) or NameState(incoming.name, (), ())
-        fresh = not old.seen and len(incoming.seen) == 1 and len(incoming.versions) <= 1
-        new = incoming if fresh or old == incoming else merge(old, incoming)
+        # A name's first state is the usual case, and merging would only copy it.
+        is_first = not old.seen and len(incoming.seen) == 1 and len(incoming.versions) <= 1
+        new = incoming if is_first or old == incoming else merge(old, incoming)
         if new == old:
             return None
         bucket[new.name] = new

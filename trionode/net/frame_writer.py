@@ -10,9 +10,8 @@ from .. import limits
 from ..wire import frames
 from .stream import Stream
 
-_CONTROL_TURN_BYTES = (
-    256 * limits.KiB
-)  # Then a chunk goes, or a flood of messages would stall every transfer.
+# After this much of the backlog a chunk goes, or a flood of messages would stall every transfer.
+_CONTROL_TURN_BYTES = 256 * limits.KiB
 
 
 class Chunk(NamedTuple):

@@ -1,1 +1,1 @@
-"""Where objects are, what keeps them alive, and what they are called."""
+"""Where objects are, what keeps them alive, and how they are fetched and pushed."""

@@ -248,20 +248,24 @@ class Detours:
         is_crowded = pinned_bytes > arrivals[0].descriptor.size
         answer = await self._ask(peer, link, errand, arrivals)
         arrivals = [arrival for arrival in arrivals if not arrival.ended]
-        if answer is not None and answer.failure is None:
+        if answer is None:
+            self._withdraw(arrivals)
+            self._give_back(arrivals)
+        elif answer.failure is None:
             for record in self._registry.find(arrival.descriptor.id for arrival in arrivals):
                 record.holders = adding(record.holders, peer.name)
             self._give_back(arrivals)
-            return
-        for arrival in arrivals:
-            _leave_errand(self._detours[arrival])
-        if answer is None or answer.failure is None:
-            self._give_back(arrivals)
         elif isinstance(answer.failure.exception(), StoreFullError) and is_crowded:
+            self._withdraw(arrivals)
             queue.window_bytes = pinned_bytes // 2  # It may have room for fewer at a time.
             queue.arrivals.extendleft(reversed(arrivals))
         else:
+            self._withdraw(arrivals)
             self._note_refusal(queue, arrivals, answer.failed, answer.failure)
+
+    def _withdraw(self, arrivals: list[Arrival]) -> None:
+        for arrival in arrivals:
+            _leave_errand(self._detours[arrival])
 
     async def _ask(self, peer: Peer, link: Link, errand: _Errand, arrivals: list[Arrival]) -> Brought | None:
         """None if the go-between is lost or slow, or if nobody waits any more."""
@@ -314,9 +318,8 @@ def _choices(detour: _Detour) -> list[Peer]:
 def _refuse(detour: _Detour, arrival: Arrival, peer: Peer, failure: ErrorReport) -> None:
     detour.refusals[peer.name] = failure.text
     if isinstance(failure.exception(), CorruptObjectError):
-        arrival.damaged = (
-            True  # The holder drops that copy, so the next search will not show why it has gone.
-        )
+        # The holder drops that copy, so the next search will not show why it has gone.
+        arrival.damaged = True
 
 
 def _leave_errand(detour: _Detour) -> None:

@@ -20,6 +20,8 @@ from .registry import Record, Registry
 
 
 class Inbox:
+    """One reader's buffer, from when it is opened until it is closed."""
+
     def __init__(self, name: str, capacity: int) -> None:
         self.name = name
         self.free = capacity  # a place is taken before the bytes flow, so the buffer bounds memory too

@@ -21,6 +21,8 @@ from .holds import Holds
 from .registry import Record, RecordPins, Registry, adding
 from .saving import Saver
 
+_QUIET_BYTES = 4096  # Behind a longer backlog, a report of progress is skipped. A later one replaces it.
+
 
 class Keeper:
     """Answers a push only when the copy is here, on disk if it is named, and held for the sender.
@@ -182,5 +184,5 @@ def progress_to(link: Link | None, token: int) -> OnProgress | None:
 
 
 def _send_progress(link: Link, token: int, peer: str, done: int, total: int) -> None:
-    if link.idle or done == total or link.backlog_bytes < 4096:  # a later report replaces a skipped one
+    if link.idle or done == total or link.backlog_bytes < _QUIET_BYTES:
         link.send(Advanced(token, peer, done, total))

@@ -33,7 +33,7 @@ _PAGES_IN_FLIGHT = 3  # one being described, one moving, one being acknowledged
 
 
 class _Line:
-    """One sender's turn at one inbox."""
+    """The pushes from this node to one inbox, which take turns. It lasts as long as it has users."""
 
     def __init__(self) -> None:
         self.lock = trio.StrictFIFOLock()

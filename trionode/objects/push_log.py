@@ -29,6 +29,8 @@ class OfferedPage:
 
 
 class PushLog:
+    """Only for the node's status. The pusher writes it, and no decision depends on it."""
+
     def __init__(self) -> None:
         self.under_way: dict[OfferedPage, None] = {}
         self._failed: dict[tuple[str, bytes], OfferedPage] = {}  # By target and first id, oldest first.

@@ -1,1 +1,1 @@
-"""Keeps named objects where they should be: after a loss, before leaving, and after a restart."""
+"""Keeps named objects where they should be: after a loss, a drop or a restart, and before leaving."""

@@ -290,9 +290,8 @@ class Stat(Message, tag="stat"):
 
     key: Key
     name: Name | None = None  # describe a ref's object as a version of this name, if it still is one
-    number: Number | None = (
-        None  # which, since a rollback makes an object two versions; by default the newest
-    )
+    # Which version, since a rollback gives an object a second one. By default it is the newest.
+    number: Number | None = None
 
 
 class History(Message, tag="history"):

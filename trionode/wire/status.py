@@ -43,9 +43,8 @@ class TransferStatus(Fields, frozen=True):
     # The bytes that each node has sent since that holder was asked. The rest of ``done`` came before.
     sources: dict[str, int] = field(default_factory=dict)
     patched: bool = False  # That rest was made here, from a base and patches.
-    stalled: bool = (
-        False  # No source has sent anything for a few seconds. With no ``source``, none is in reach.
-    )
+    # No source has sent anything for a few seconds. With no ``source``, none is in reach.
+    stalled: bool = False
 
 
 class PushStatus(Fields, frozen=True):

@@ -78,7 +78,10 @@ class MethodCall(Fields, frozen=True):
 
 
 class Spec(Fields, frozen=True, omit_defaults=True):
-    """What to run. A large function or call is stored as an object, and is then an index into the arguments."""
+    """What to run. A large function or call is stored as an object, and is then an index into the arguments.
+
+    Defaults at the end are not sent, so they are part of the protocol, and never change.
+    """
 
     label: str
     function: bytes | Count  # A small function's digest, or the index of a large one.
@@ -105,5 +108,6 @@ class Spec(Fields, frozen=True, omit_defaults=True):
 
     @property
     def name(self) -> str:
-        """The label without the quotes that it has for use in a sentence."""
-        return self.label[1:].replace(self.label[:1], "", 1)
+        """The label without the quotes that it has for use in a sentence. A lambda's goes on after the second."""
+        quote = self.label[:1]
+        return self.label[1:].replace(quote, "", 1)

@@ -8,9 +8,8 @@ from .messages import Message
 from .objects import Count, Fields, Recipe, Size
 from .work import Blob, LogEntry, Mapped, Spec, UnpackedCode
 
-SMALL_VALUES = (
-    limits.MESSAGE_BYTES // limits.SMALL_BYTES // 2
-)  # The most arguments or results in one message.
+# The most arguments or results in one message.
+SMALL_VALUES = limits.MESSAGE_BYTES // limits.SMALL_BYTES // 2
 
 # A recall is not a message. It is the serial of the last job to skip, in this many bytes, on a socket of its own.
 RECALL_BYTES = 8

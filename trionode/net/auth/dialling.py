@@ -137,9 +137,8 @@ async def _start_tls(carrier: Stream, credentials: Credentials, public_host: str
     except ssl.SSLError as error:
         if public_host:
             raise ProtocolError(f"its TLS handshake failed ({error.reason})") from None
-        if (
-            error.reason == "TLSV1_ALERT_PROTOCOL_VERSION"
-        ):  # Every node has TLS 1.3, so this is a foreign server.
+        # Every node has TLS 1.3, so this is a foreign server.
+        if error.reason == "TLSV1_ALERT_PROTOCOL_VERSION":
             raise _UntrustedCertificateError from None
         raise ProtocolError(f"its TLS is not trionode's ({error.reason})") from None
     return stream

@@ -14,9 +14,8 @@ from ...wire.handshake import TRANSPORT_HEADER, Transport, WrongTransportError, 
 from ..addresses import Address
 from ..stream import Stream, closed_error, regroup
 
-_MESSAGE_BYTES = (
-    256 * limits.KiB
-)  # The library copies a message several times, which is best done in the cache.
+# The library copies a message several times, which is best done in the cache.
+_MESSAGE_BYTES = 256 * limits.KiB
 _READ_BYTES = 256 * limits.KiB
 # The most that is read before the other side is authenticated: a proxy's headers, and both handshakes.
 _UNTRUSTED_BYTES = 32 * limits.KiB
