@@ -2,16 +2,22 @@
 
 import importlib
 import pickle
+import struct
+import zlib
+from array import array
 from pathlib import Path
 
+import msgspec
 import pytest
+from xxhash import xxh3_64_intdigest
 
 import trionode
 from tests.test_public_surface import parameters
+from trionode import limits
 from trionode.api.actor import load_actor
 from trionode.store.disk import rows
 from trionode.store.disk.data_dir import FORMAT_VERSION
-from trionode.wire import client_messages, messages, objects, peer_messages, status, work
+from trionode.wire import client_messages, frames, messages, objects, peer_messages, status, work
 from trionode.wire.handshake import PROTOCOL_VERSION
 
 # Stored pickles call these.
@@ -56,6 +62,52 @@ LOADERS = {
 
 def test_the_versions():
     assert (FORMAT_VERSION, PROTOCOL_VERSION) == (1, 2)
+
+
+def test_the_limits_that_the_other_side_enforces():
+    """A node of this release ends the link of one that goes past these, so to raise one takes a feature."""
+    enforced = {
+        "BLOCK_BYTES": 2**20,
+        "SMALL_BYTES": 2**16,
+        "META_BYTES": 1024,
+        "HANDSHAKE_FRAME_BYTES": 4096,
+        "CONTROL_FRAME_BYTES": 2**20,
+        "MESSAGE_BYTES": 2**25,
+        "PAGE_ITEMS": 1000,
+        "OBJECT_BYTES": 2**40,
+        "NAME_BYTES": 1024,
+        "NODE_NAME_BYTES": 128,
+        "KEPT_VERSIONS": 100,
+        "METADATA_BYTES": 4096,
+        "WINDOW_BYTES": 2**25,
+        "SMALL_WINDOW_BYTES": 2**22,
+        "TASK_REFS": 100_000,
+        "TASK_RETURNS": 10_000,
+    }
+    assert {name: getattr(limits, name) for name in enforced} == enforced
+
+
+def test_the_bytes_of_a_frame():
+    body = bytes.fromhex("92 07 92 a663616e63656c 05")
+    fields = struct.pack("<BIQQQ", 1, len(body), 0, 0, xxh3_64_intdigest(body))
+    assert messages.encode(7, messages.Cancel(5)) == fields + struct.pack("<I", zlib.crc32(fields)) + body
+    assert (frames.FRAGMENT, frames.CHUNK) == (2, 3)
+
+
+def test_the_checksum_of_an_object():
+    assert objects.root_checksum(array("Q", [5])) == 5
+    assert objects.root_checksum(array("Q", [5, 6])) == xxh3_64_intdigest(struct.pack("<QQ", 5, 6))
+
+
+def test_the_endings_of_a_job():
+    endings = "done failed retryable crashed argument_missing not_set_up not_started"
+    assert {ending.value for ending in peer_messages.JobEnding} >= set(endings.split())
+
+
+def test_the_defaults_that_a_task_leaves_out():
+    spec = msgspec.msgpack.decode(msgspec.msgpack.encode(["f", 0, 1, None, {}]), type=work.Spec)
+    defaults = None, None, 30, None, False, None, False, False, None, None, None, 0
+    assert msgspec.structs.astuple(spec)[5:17] == defaults
 
 
 def test_stored_pickles_find_their_loaders():

@@ -5,6 +5,7 @@ import math
 import shutil
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -153,6 +154,38 @@ async def test_bad_options_store_nothing_and_leave_the_name():
         assert (await numbers(node), (await node.statistics()).objects) == ([1], 1)
         with pytest.raises(trionode.ProtocolError, match="malformed"):
             await node._ask(ask.Publish(ref._key, "x", True, 1, metadata=b"\x81\xa1a\xc4\x00"), ask.Copied)
+
+
+async def test_metadata_may_be_32_deep_and_no_deeper():
+    deepest = 1
+    for _ in range(31):
+        deepest = {"in": deepest}
+    async with open_cluster(2) as (first, second):
+        await first.put("old", name="x", metadata=deepest)
+        with pytest.raises(trionode.LimitError, match=r"over 32 deep.*flatten"):
+            await first.put("new", name="x", replace=True, metadata={"in": deepest})
+        assert [info.metadata for info in await second.history("x")] == [deepest]
+
+
+async def test_the_longest_history_with_the_largest_metadata_reaches_a_newcomer():
+    largest = {"a": "x" * (limits.METADATA_BYTES - 6)}
+    async with trionode.open_node() as first:
+        await put_each(first, *range(limits.KEPT_VERSIONS + 1), keep=limits.KEPT_VERSIONS, metadata=largest)
+        async with trionode.open_node(peers=[first.address]) as second:
+            history = await second.history("x")
+            assert [info.version for info in history] == list(range(limits.KEPT_VERSIONS + 1, 1, -1))
+            assert history[-1].metadata == largest
+            assert await second.get(await second.lookup("x", version=2)) == 1
+
+
+async def test_a_peer_that_links_is_first_told_of_just_the_names_last_replaced(monkeypatch):
+    monkeypatch.setattr(limits, "RECENT_NAMES", 2)
+    async with open_cluster(2) as (node, _):
+        for name in "aabbcc":
+            await publish(node, first_version(MiB), name)
+        told = []
+        node._parts.name_service.tell_recent(SimpleNamespace(send=told.append))
+        assert [state.name for message in told for state in message.states] == ["c", "b"]
 
 
 async def test_a_peers_malformed_metadata_is_refused_wherever_it_lies_in_a_history():
