@@ -93,9 +93,8 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first of them")
     parser.add_argument("--jobs", type=int, help="processes to use (default: one a core)")
     parser.add_argument("--seed", type=int, help="run only this seed, and print its trace")
-    calls = sorted({*Workload.KINDS, *Workload.PATCH_KINDS, *Workload.HISTORY_KINDS, *Workload.NESTED_KINDS})
-    parser.add_argument("--calls", nargs="+", choices=calls, metavar="KIND")
-    parser.add_argument("--faults", nargs="*", choices=sorted(set(Faults.KINDS)), metavar="KIND")
+    parser.add_argument("--calls", nargs="+", choices=sorted(set(Workload.ALL_KINDS)), metavar="KIND")
+    parser.add_argument("--faults", nargs="*", choices=sorted(set(Faults.ALL_KINDS)), metavar="KIND")
     parser.add_argument("--scale", type=int, nargs="*", metavar="NODES", help="how many nodes receive")
     scenarios = [*scale.SCENARIOS, "mesh"]
     parser.add_argument("--scenario", nargs="+", choices=scenarios, default=scenarios, help="for --scale")

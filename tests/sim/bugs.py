@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from trionode import StoreFullError
 from trionode.host.clients import ClientTable
 from trionode.mesh import membership
+from trionode.mesh.forgetting import Forgetting
 from trionode.mesh.liveness import Liveness
 from trionode.mesh.peer import Peer
 from trionode.names import service as name_service
@@ -25,6 +26,7 @@ from trionode.store.disk.calls import DiskCalls
 from trionode.store.disk.rows import VersionRow
 from trionode.store.memory.segment import Lease
 from trionode.transfer.sender import Sender
+from trionode.upkeep.giving_up import GivingUp
 from trionode.upkeep.repair import Repair
 from trionode.wire import frames
 from trionode.wire.objects import Stamp
@@ -197,3 +199,18 @@ def a_restart_forgets_the_earlier_versions(real):
 )
 def only_the_current_version_is_repaired_and_handed_over(real):
     return lambda current: (current,)
+
+
+@bug(GivingUp, "_may_go", "needed copy", calls="put_named race_to_drop")
+def a_copy_goes_whether_or_not_others_vouch(real):
+    return lambda self, id, needed, vouched: True
+
+
+@bug(Forgetting, "_forget_those_down", "not forgotten", calls="ls", faults="forget")
+def a_forgotten_server_stays_in_the_table(real):
+    return lambda self: None
+
+
+@bug(Forgetting, "on_linked", "still forgotten", calls="ls", faults="forget")
+def a_server_that_comes_back_is_not_told_that_it_was_forgotten(real):
+    return lambda self, peer: None

@@ -16,6 +16,7 @@ async def check_ending(sim):
     await sim.until("no mesh", checks.unlinked)
     await sim.until("names disagree", checks.disagreements)
     await sim.until("undelivered", checks.undelivered)
+    await sim.forgetting.check_ending()
     roomy = not sim.cramped
     if roomy:
         await sim.until("too few copies", checks.short_of_copies)

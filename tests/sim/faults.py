@@ -24,7 +24,10 @@ class Faults:
         *("reject", "drain", "rolling_restart", "fill_disk", "protect_disk", "stick_disk"),
         *("script", "script", "script", "cron", "strangers", "vanishing_client"),
     )
-    _ONCE = ("cron", "strangers", "rolling_restart")  # each starts many nodes, which takes long
+    FORGET_KINDS = ("forget",)
+    ALL_KINDS = (*KINDS, *FORGET_KINDS)
+    # Each of the first three starts many nodes, which takes long. For the last, see ``forgetting.py``.
+    _ONCE = ("cron", "strangers", "rolling_restart", "forget")
     _OF_GUESTS = ("script", "cron", "strangers", "vanishing_client")
 
     def __init__(self, sim):
@@ -158,10 +161,35 @@ class Faults:
     async def rot(self):
         await self.crash(rot=True)
 
-    async def loss(self):
+    async def forget(self):
+        """A user has a server forgotten, just as it crashes, is lost or is cut off, or while it is well."""
+        sim = self._sim
+        life = self._life()
+        if life is None:
+            return
+        trouble = self._rng.choice([self.crash, self.loss, self.loss, self._cut_off])
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(trouble, life)
+            await trio.sleep(sim.moment(0))
+            callers = [other for other in sim.servers() if other.machine is not life.machine]
+            if callers:
+                await sim.workload.finish(self._rng.choice(callers), "forget", life)
+
+    async def _cut_off(self, life):
+        """For about as long as ``forget`` waits to hear from it."""
+        self._sim.links_hurt = True
+        others = [machine.host for machine in self._sim.machines if machine is not life.machine]
+        routes = [(life.machine.host, other) for other in others]
+        routes += [(other, life.machine.host) for other in others]
+        await self._block(routes, self._rng.uniform(0.5, 2.5) * PEER_TIMEOUT_S)
+
+    async def loss(self, life=None):
         """A machine goes for good, with or without a word."""
         sim = self._sim
-        if sim.can_lose_one and (life := self._life()):
+        if not sim.can_lose_one:
+            return
+        life = life or self._life()
+        if life is not None and not life.over:
             sim.note(f"fault: lose {life.name} for good")
             sim.can_lose_one = False
             life.machine.lost = True

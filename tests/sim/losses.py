@@ -25,6 +25,7 @@ class Losses:
         self.unkept = set()  # objects whose last keeper went, so that refs to them may fail
         self.forfeited = {}  # those that names may lose too → the moment
         self.rotted = set()  # objects with a copy that was damaged on disk
+        self.droppers = {}  # object → the names of the nodes that a user has had drop a copy of it
         self.expired = False  # a node was cut off for so long that its holds ended
         self.last_exit = -1
         self._last_drain = -1
@@ -44,6 +45,26 @@ class Losses:
         if any(change.on_disk for change in changes):
             return False
         return self.expired or any(self.forfeited.get(id, -1) > change.began for change in changes)
+
+    def on_dropped(self, node, id):
+        """A copy in memory may take the place of one on disk, and its node may have gone since it vouched."""
+        sim = self._sim
+        self.droppers.setdefault(id, set()).add(node)
+        self._thinned[id] = sim.now()
+        if not any(insides.keeps(life, id) for life in sim.lives()):
+            self.unkept.add(id)
+        if not sim.names.disks_with(id):
+            sim.names.on_off_disk(id)
+            if not self.keepers(id):
+                self.forfeited[id] = sim.now()
+
+    def has_dropped(self, node, id):
+        """Then its disk is not counted on, since that may show the copy for a while after it has gone."""
+        return node in self.droppers.get(id, ())
+
+    def is_due_to_a_drop(self, error):
+        """A name was being given, and the copy that it was to be on a disk with went."""
+        return bool(self.droppers) and "the copy was dropped" in str(error)
 
     def begin_drain(self, life):
         alone = not any(other.draining for other in self._sim.running())
@@ -74,7 +95,8 @@ class Losses:
                     self._check_handed_over(life, id, others, refuges, drain)
             elif kept:
                 self._thinned[id] = self._sim.now()
-                on_its_disk = insides.is_on_disk(life.disk, id) and not life.machine.lost
+                is_reliable = not life.machine.lost and not self.has_dropped(life.name, id)
+                on_its_disk = is_reliable and insides.is_on_disk(life.disk, id)
                 if not (others or on_its_disk or self._sim.names.disks_with(id)):
                     self.forfeited[id] = self._sim.now()
 

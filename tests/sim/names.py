@@ -64,11 +64,19 @@ class Names:
         return [
             machine
             for machine in self._disks()
-            if insides.is_on_disk(machine.disk, id)
+            if self._has_on_disk(machine, id)
             and any(
                 id in insides.kept_ids(insides.state_on_disk(machine.disk, it)) for it in machine.disk.names
             )
         ]
+
+    def _has_on_disk(self, machine, id):
+        return insides.is_on_disk(machine.disk, id) and not self._sim.losses.has_dropped(machine.name, id)
+
+    def on_off_disk(self, id):
+        for change in self._all():
+            if change.id == id:
+                change.on_disk = False
 
     def rivals(self, change):
         """The calls that may have removed what ``change`` put."""
@@ -106,6 +114,8 @@ class Names:
             raise
         except trionode.StoreFullError as error:
             change.ended = sim.now()
+            if sim.losses.is_due_to_a_drop(error):
+                raise
             has_good_keeper = data is None or (copies == 1 and not any(it.disk.has_failed for it in keepers))
             good_disks = [it.name for it in self._still(servers, life) if _has_a_good_disk(it)]
             if has_good_keeper and good_disks and not sim.cramped and sim.losses.last_exit < change.began:
@@ -135,7 +145,7 @@ class Names:
         id = change.id
         if id in losses.rotted:
             return
-        change.on_disk = any(insides.is_on_disk(machine.disk, id) for machine in change.disks)
+        change.on_disk = any(self._has_on_disk(machine, id) for machine in change.disks)
         keepers = losses.keepers(id)
         if keepers:
             losses.forfeited.pop(id, None)
@@ -147,7 +157,7 @@ class Names:
             it.name for it in keepers if it.disk.durable and it in first_keepers and it in change.servers
         ]
         require(
-            change.on_disk or not durable,
+            change.on_disk or all(losses.has_dropped(name, id) for name in durable),
             f"unsafe name: {durable} keep {id}, and no disk has both it and the name {change.name!r}",
         )
 

@@ -13,9 +13,11 @@ import trionode
 
 from . import checks, insides, runtime
 from .actors import Actors
+from .drops import Drops
 from .ending import check_ending
 from .faults import DISK_FAULTS, Faults
 from .follower import Follower
+from .forgetting import Forgetting
 from .guests import SPARE_HOSTS, Guests
 from .histories import Histories
 from .ledger import Ledger, Violation, require
@@ -59,7 +61,8 @@ def simulate(seed, *, calls=None, faults=None, has_follower=False):
     """The seed chooses the kinds of call and of fault too, unless they are given."""
     sim = Simulation(seed, calls, faults, has_follower or (calls is None and seed % 5 == 2))
     try:
-        runtime.run(seed, sim.run, sim.on_log, LIMITS)
+        with sim.drops.observing():
+            runtime.run(seed, sim.run, sim.on_log, LIMITS)
     except Exception as error:
         sim.failure = sim.failure or "internal error: " + "".join(traceback.format_exception(error))
     saved_bytes = sum(life.services.traffic.saved_bytes for life in sim.processes if life.node)
@@ -90,7 +93,14 @@ class Simulation:
         if seed % 4 == 0:
             self.calls += Workload.NESTED_KINDS
         self.faults = rng.sample(Faults.KINDS, rng.choice([0, 1, 1, 2, 3, 5, 8]))
-        self.calls, self.faults = calls or self.calls, self.faults if faults is None else faults
+        if seed % 7 == 3:
+            self.calls += Workload.DROP_KINDS
+        if seed % 7 == 5 and self.faults:
+            self.faults += Faults.FORGET_KINDS
+        if calls:
+            self.calls = calls
+        if faults is not None:
+            self.faults = faults
         self.calm = not self.faults
         # Then nothing but a stuck disk can keep a call waiting for long.
         self.brisk = set(self.faults) <= DISK_FAULTS and self.network.rate > 30e3
@@ -125,7 +135,10 @@ class Simulation:
         self.guests = Guests(self)
         self.actors = Actors(self)
         self.nesting = Nesting(self)
+        self.drops = Drops(self)
+        self.forgetting = Forgetting(self)
         self.workload = Workload(self)
+        self.has_follower = has_follower
         self._follower = Follower(self, seed) if has_follower else None
         self._bursts = [rng.random() for _ in range(3)]
         self._haste = rng.choice([0.3, 1]) / (20 * self.network.delay_s + 1000 / self.network.rate)
@@ -208,7 +221,7 @@ class Simulation:
             case trionode.TaskError() | trionode.TaskCancelledError():
                 return True
             case trionode.StoreFullError():
-                return self.cramped or self.disks_hurt
+                return self.cramped or self.disks_hurt or self.losses.is_due_to_a_drop(error)
             case trionode.PeerUnreachableError() | trionode.ObjectLostError() | trionode.ClosedError():
                 return not self.calm
             case trionode.WorkerCrashedError() | trionode.UnschedulableError():
@@ -283,7 +296,7 @@ class Simulation:
         real(peer)
         if not life.over and any(other.incarnation == peer.member.incarnation for other in self.lives()):
             self.losses.expired = True
-            if peer.silence_s < LIMITS["HOLD_S"]:
+            if peer.silence_s < LIMITS["HOLD_S"] and not self.forgetting.may_end_holds_of(peer):
                 self.fail(f"early free: {life.name} ended the holds of {peer.name}, which is running")
 
     def end_users(self):

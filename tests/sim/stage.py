@@ -53,6 +53,18 @@ def play(story, *args, seed=0, planted_bugs=0):
         assert len(complaints) == planted_bugs, "\n".join(complaints)
 
 
+def as_test(story, main, scaled_limits):
+    """A test that has the name of ``story``, runs ``main`` in simulated time, and fails if a bug is logged."""
+
+    def test():
+        logged = []
+        runtime.run(0, main, logged.append, scaled_limits)
+        assert not [record.getMessage() for record in logged if record.exc_info]
+
+    test.__name__ = story.__name__
+    return test
+
+
 class Stage:
     def __init__(self, nursery, seed):
         self.nursery = nursery

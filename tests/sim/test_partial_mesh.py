@@ -1,14 +1,13 @@
 """A laptop that reaches only two gateways, while they stall, crash and restart."""
 
-from functools import wraps
 from random import Random
 
 import trio
 
-from tests.sim import runtime
 from tests.sim.machine import PEER_TIMEOUT_S, Life, Machine
 from tests.sim.network import Network
 from tests.sim.simulation import LIMITS
+from tests.sim.stage import as_test
 from trionode import limits
 
 
@@ -30,14 +29,7 @@ def staged(story):
                 await story(nursery, network, gateways, far, laptop)
             nursery.cancel_scope.cancel()
 
-    @wraps(story, assigned=["__name__"])
-    def test():
-        logged = []
-        runtime.run(0, main, logged.append, LIMITS)
-        assert not [record.getMessage() for record in logged if record.exc_info]
-
-    del test.__wrapped__  # or pytest would take the story's parameters for fixtures
-    return test
+    return as_test(story, main, LIMITS)
 
 
 def routes(one, other):

@@ -1,15 +1,13 @@
 """Orders of events that are too rare for a few seeds to meet, staged one by one."""
 
-from functools import wraps
 from random import Random
 
 import trio
 
-from tests.sim import runtime
 from tests.sim.machine import Life, Machine
 from tests.sim.network import Network
 from tests.sim.simulation import LIMITS
-from tests.sim.stage import play, until
+from tests.sim.stage import as_test, play, until
 from trionode.names.history import Naming
 
 
@@ -27,14 +25,7 @@ def staged(story):
                 await story(nursery, network, machines)
             nursery.cancel_scope.cancel()
 
-    @wraps(story, assigned=["__name__"])
-    def test():
-        logged = []
-        runtime.run(0, main, logged.append, LIMITS)
-        assert not [record.getMessage() for record in logged if record.exc_info]
-
-    del test.__wrapped__  # or pytest would take the story's parameters for fixtures
-    return test
+    return as_test(story, main, LIMITS)
 
 
 @staged

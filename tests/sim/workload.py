@@ -32,6 +32,8 @@ class Workload:
     PATCH_KINDS = ("revise", "revise", "follow")
     HISTORY_KINDS = ("keep", "keep", "keep", "read_version", "roll_back", "roll_back", "delete_history")
     NESTED_KINDS = ("start_actor", "start_actor", "call_actor", "recurse", "cancel_recursion")
+    DROP_KINDS = ("push_and_drop", "drop", "drop", "race_to_drop")
+    ALL_KINDS = (*KINDS, *PATCH_KINDS, *HISTORY_KINDS, *NESTED_KINDS, *DROP_KINDS)
 
     def __init__(self, sim):
         self.calls = 0  # under way
@@ -219,7 +221,8 @@ class Workload:
         await session.push([held.ref for held in chosen], targets, progress=lambda progress: None)
         for held in chosen if self._sim.calm else ():
             holders = (await session.stat(held.ref)).holders
-            require(set(targets) <= set(holders), f"undelivered: pushed to {targets}, held by {holders}")
+            missed = set(targets).difference(holders, self._sim.losses.droppers.get(held.ref.id, ()))
+            require(not missed, f"undelivered: pushed to {targets}, held by {holders}")
 
     async def broadcast(self, life, session):
         async with self.some(life, session, 2) as chosen:
@@ -395,6 +398,51 @@ class Workload:
 
     async def delete_history(self, life, session):
         return await self._sim.histories.delete(life, session)
+
+    # Dropping copies, and forgetting a node.
+
+    async def push_and_drop(self, life, session):
+        """No other call knows of the object, so the outcome is sure."""
+        sim = self._sim
+        targets = self._targets()
+        data = self._data(life, *targets)
+        ref = await session.put(data)
+        await session.push(ref, targets)
+        nodes = self._targets()
+        is_dropped = await sim.drops.attempt(session, ref, nodes)
+        if sim.calm:
+            staying = {life.name, *targets}.difference(nodes)
+            require(
+                is_dropped == bool(staying), f"bad drop: it gave {is_dropped}, with {sorted(staying)} left"
+            )
+        if is_dropped:
+            left = [keeper.name for keeper in sim.losses.keepers(ref.id) if keeper.name in nodes]
+            require(not left, f"bad drop: {left} still keep {ref.id}")
+        self._hold(life, session, ref, data)
+        return is_dropped
+
+    async def drop(self, life, session):
+        async with self.some(life, session, 5, tasks=False) as chosen:
+            if self._rng.random() < 0.7:
+                await self._push(session, chosen)
+            nodes = self._targets()[:2]
+            return await self._sim.drops.attempt(session, [held.ref for held in chosen], nodes)
+
+    async def race_to_drop(self, life, session):
+        """A name is spread, and then every node tries to be rid of its own copies of it."""
+        name = self._name()
+        began = self._sim.now()
+        held = await self._identify(life, session, name, await session.lookup(name), began)
+        with self.using([held]):
+            await self._push(session, [held])
+        for racer in self._sim.lives():
+            self.start(racer, "drop_own_copies", name)
+
+    async def drop_own_copies(self, life, session, name):
+        return await self._sim.drops.attempt(session, name, [life.name])
+
+    async def forget(self, life, session, target):
+        return await self._sim.forgetting.forget(life, session, target)
 
     # Inboxes.
 
