@@ -29,8 +29,6 @@ class Message(msgspec.Struct, array_like=True, gc=False):
 class Unknown(Message, tag="unknown"):
     """Stands for a message of a later release. It is never sent."""
 
-    name: str
-
 
 class Unsupported(Message, tag="unsupported"):
     """The answer to a question of a later release."""
@@ -146,5 +144,5 @@ class Dialect:
         with contextlib.suppress(*_MALFORMED):
             call, message = _decode_tag(body)
             if message.tag not in self._tags:
-                return call, Unknown(message.tag[:100])
+                return call, Unknown()
         raise ProtocolError(f"malformed message: {problem}")
