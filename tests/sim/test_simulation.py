@@ -31,7 +31,9 @@ def test_a_cluster_keeps_its_promises_under_faults(seed):
         pytest.param(["put_named"], ["drain", "script"], id="drains beside scripts lose nothing"),
         pytest.param(["keep", "roll_back", "ls"], ["partition", "blackout"], id="kept versions survive"),
         pytest.param(["publish", "delete"], ["fill_disk", "stick_disk"], id="bad disks break no promise"),
-        pytest.param(["put_named", "race_to_drop"], ["forget"], id="drops and a forget lose nothing"),
+        pytest.param(
+            ["put_named", "race_to_drop"], ["forget"], id="drops and a forget", marks=pytest.mark.lengthy
+        ),
     ],
 )
 def test_a_cluster_keeps_its_promises_under_one_kind_of_stress(seed, calls, faults):
