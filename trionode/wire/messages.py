@@ -29,15 +29,18 @@ class Message(msgspec.Struct, array_like=True, gc=False):
 class Unknown(Message, tag="unknown"):
     """Stands for a message of a later release. It is never sent."""
 
-    name: str
-
 
 class Unsupported(Message, tag="unsupported"):
     """The answer to a question of a later release."""
 
 
 class UnsupportedError(ProtocolError):
-    """The two sides are of different releases. Neither broke a rule, so the link stays."""
+    """Two nodes, or a node and a client, are of different releases. Neither broke a rule, so no link ends."""
+
+
+def is_breach(error: Exception) -> bool:
+    """Whether it says that the other side of a link broke the protocol, for which that link must end."""
+    return isinstance(error, ProtocolError) and not isinstance(error, UnsupportedError)
 
 
 class Ok(Message, tag="ok"):
@@ -95,6 +98,9 @@ def _public_name(error: TrionodeError) -> str:
 
 def _rebuild(name: str, text: str) -> TrionodeError:
     kind = getattr(errors, name, None)
+    # A breach ends its link, and is never reported. This one must not end the link of whoever is told next.
+    if kind is ProtocolError:
+        return UnsupportedError(text)
     # A PushError is made from its peers' errors, and not from text.
     if isinstance(kind, type) and issubclass(kind, TrionodeError) and kind is not PushError:
         return kind(text)
@@ -138,5 +144,5 @@ class Dialect:
         with contextlib.suppress(*_MALFORMED):
             call, message = _decode_tag(body)
             if message.tag not in self._tags:
-                return call, Unknown(message.tag[:100])
+                return call, Unknown()
         raise ProtocolError(f"malformed message: {problem}")
