@@ -242,6 +242,7 @@ class Fetcher:
         records = self._registry.records
         previous_choices = None
         holder = None
+        by_holder: dict[Peer, list[Arrival]] = {}
         for arrival in arrivals:
             if arrival.ended:
                 continue
@@ -250,7 +251,7 @@ class Fetcher:
                 previous_choices = choices
                 holder = self._choose(arrival)
             if holder is not None:
-                self.receiver.request(arrival, holder)
+                by_holder.setdefault(holder, []).append(arrival)
             elif _needs_search(arrival):
                 if not self._unsearched:
                     self._background.start_soon(self._search)
@@ -262,6 +263,8 @@ class Fetcher:
             else:
                 failure = self.detours.explain_failure(arrival) or self._explain_failure(arrival)
                 self.failed([arrival], failure)
+        for holder, wanted in by_holder.items():
+            self.receiver.request(wanted, holder)
         self.receiver.pump()
 
     def _is_worth_waiting(self, arrival: Arrival) -> bool:

@@ -54,19 +54,26 @@ class Keeper:
         self.routes: Routes[Peer] = {Keep: self._on_keep}
 
     def _on_keep(self, peer: Peer, message: Keep) -> Awaitable[Kept]:
-        self.hold_for(peer, message)
-        return self.keep(peer, message, progress_to(peer.link, message.progress))
+        records = self.hold_for(peer, message)
+        self._check_accepting()
+        return self._keep_records(peer, message, records, progress_to(peer.link, message.progress))
 
-    def hold_for(self, sender: Peer, message: Keep) -> None:
+    def hold_for(self, sender: Peer, message: Keep) -> list[Record]:
         """Called as the message is read, since the sender's release may be right behind it."""
-        for found in message.objects:
-            record = self._registry.learn_located(found)
+        records = [self._registry.learn_located(found) for found in message.objects]
+        for record in records:
             record.holds = adding(record.holds, sender.name)
+        return records
 
     def keep(self, sender: Peer, message: Keep, progress: OnProgress | None) -> Awaitable[Kept]:
         """The transfers are queued before this returns, so that pushes keep their order."""
         self._check_accepting()
         records = [self._registry.learn_located(found) for found in message.objects]
+        return self._keep_records(sender, message, records, progress)
+
+    def _keep_records(
+        self, sender: Peer, message: Keep, records: list[Record], progress: OnProgress | None
+    ) -> Awaitable[Kept]:
         for record in records:
             self._note_purpose(record, message.stand_in)
         new_here = []
@@ -85,13 +92,13 @@ class Keeper:
         """A copy is a stand-in only for as long as no user has asked for it to be here."""
         id = record.descriptor.id
         self.rely_on(id)
-        copy = self._copies.get(id)
         if stand_in:
-            here = copy or self._fetcher.arrivals.get(id)
+            here = self._copies.get(id) or self._fetcher.arrivals.get(id)
             if here is None or not here.kept:
                 self._disk_writer.marks.stand_ins[id] = None
         elif id in self._disk_writer.marks.stand_ins:
             del self._disk_writer.marks.stand_ins[id]
+            copy = self._copies.get(id)
             if copy is not None:
                 self._disk_writer.record_again(copy)
 

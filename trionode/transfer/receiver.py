@@ -1,5 +1,6 @@
 """Pulls objects from the holders that it is told to, in order, with room reserved before bytes flow."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from xxhash import xxh3_64_intdigest
@@ -70,12 +71,20 @@ class Receiver:
 
     # Lanes.
 
-    def request(self, arrival: Arrival, holder: Peer) -> None:
-        """Queue an arrival. Nothing is sent until ``pump``, so that many can share a pull."""
-        lane = self._lane_for(arrival, holder)
-        arrival.lane = lane
-        lane.queue.append(arrival)
-        self._due[lane] = None
+    def request(self, arrivals: Sequence[Arrival], holder: Peer) -> None:
+        """Queue arrivals. Nothing is sent until ``pump``, so that many can share a pull."""
+        previous_sort = None
+        for arrival in arrivals:
+            descriptor = arrival.descriptor
+            is_small = descriptor.size < limits.SMALL_BYTES
+            # Small objects come by the thousand, and those of one sort share a lane.
+            sort = (arrival.urgent, descriptor.kind) if is_small else None
+            if sort is None or sort != previous_sort:
+                previous_sort = sort
+                lane = self._lane_for(arrival, holder)
+                self._due[lane] = None
+            arrival.lane = lane
+            lane.queue.append(arrival)
 
     def _lane_for(self, arrival: Arrival, holder: Peer) -> Lane:
         if isinstance(arrival.target, BlockRange):
@@ -96,7 +105,7 @@ class Receiver:
     def hurry(self, arrival: Arrival) -> None:
         arrival.urgent = True
         if arrival.lane is not None:
-            self.request(arrival, arrival.lane.peer)
+            self.request([arrival], arrival.lane.peer)
         elif arrival.pull is not None:
             arrival.pull.hurry()
         elif arrival.download is not None:
