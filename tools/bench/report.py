@@ -12,7 +12,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tools.bench.report", description=__doc__)
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="from tools.bench --json")
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the merged results")
-    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw us beside the others, as .png or .svg")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the main rows, as .png or .svg")
     args = parser.parse_args()
     try:
         outcomes = results.load(args.files)
