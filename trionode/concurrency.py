@@ -116,6 +116,11 @@ async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]]) -
         raise errors.pop()
 
 
+async def run_together(*works: Callable[[], Awaitable[object]]) -> None:
+    """Like ``for_each``, for different functions."""
+    await for_each(works, lambda work: work())
+
+
 async def for_each_limited(items: Iterable[T], work: Callable[[T], Awaitable[object]], limit: int) -> None:
     """Like ``for_each``, but it starts them in order, and runs at most ``limit`` at a time."""
     todo = list(items)

@@ -39,9 +39,7 @@ HEARTBEAT_S = 1.0  # at most a tenth of peer_timeout
 SUSPECT_S = 5.0  # then a peer is skipped for names, placement and relaying; at most half of peer_timeout
 HOLD_S = 600.0  # a cut-off node keeps its refs this long
 FORGET_S = 86_400.0  # a silent server is listed and dialled this long; a transient node only for HOLD_S
-ABSENCE_S = (
-    2_592_000.0  # nodes that were away are told of a `forget` this long, and its address is not dialled
-)
+ABSENCE_S = 2_592_000.0  # a `forget` is told to nodes that were away, and its address not dialled, this long
 RECONNECT_S = 30.0  # a call with reconnect=True waits so long for its host, which covers a restart
 REDIAL_MAX_S = 5.0  # the longest pause between dials, and so the time to notice a healed network
 
@@ -64,9 +62,7 @@ WINDOW_BYTES = 32 * MiB  # room reserved ahead for one holder's large objects; c
 SMALL_WINDOW_BYTES = 4 * MiB  # the same for small objects
 DISK_WINDOW_BLOCKS = 12  # blocks between socket and disk, shared by all transfers beyond one each
 RELAY_BYTES = MiB  # below this, the extra hops cost more than the origin's extra copies
-SMALL_SWARM = (
-    9  # up to this many receivers are all dealt new blocks by the holder, and all swap with each other
-)
+SMALL_SWARM = 9  # up to this many receivers are all dealt new blocks by the holder, and swap with each other
 SWARM_SEATS = 4  # among more, the receivers that are dealt to at a time
 SWARM_NEIGHBOURS = 3  # and the others that each gets blocks from: with more, each hop takes longer
 MORE_HOLDERS = 5  # beside the first, the holders that one download draws on
@@ -87,11 +83,9 @@ QUEUED_TASKS = 1_000_000  # callers wait beyond
 BURST_SUBMITS = 32  # a blocking session waits for its host's answer to so many in a row, and then goes ahead
 AHEAD_TASKS = 1000  # that a session has submitted without an answer; covers 50 ms of a fast submitter
 TASK_REFS = 100_000  # their descriptors travel in one message
-LISTED_FAILURES = 100  # an owner remembers this many of its failed tasks
 TASK_RETURNS = 10_000  # likewise
-CODE_BYTES = (
-    100 * MiB
-)  # of code=, which the submitter keeps in memory, and each node unpacks for each session
+LISTED_FAILURES = 100  # an owner remembers this many of its failed tasks
+CODE_BYTES = 100 * MiB  # of code=; the submitter keeps it in memory, and a node unpacks it for each session
 CODE_ENTRIES = 50_000  # its files and folders; listing this many takes a few seconds
 ENV_BYTES = 64 * KiB  # of env=, which travels with each task
 LINEAGE_BYTES = 256 * MiB  # the oldest is dropped, and those results can no longer be rebuilt

@@ -1,7 +1,7 @@
 """The parts of a node, how they are connected, and what each does when a peer comes or goes.
 
-Each part is given what it needs when it is made, and never this object. Where a lower layer must call on a
-higher one, it calls a method here.
+Each part is given the others that it needs when it is made. Where a lower layer must call on a higher one, it is
+given this object, of which it knows only a few methods: those at the end of the class.
 """
 
 from collections.abc import Callable, Mapping
@@ -114,9 +114,12 @@ class Parts:
         self._make_objects()
         self._make_patches(enabled=delta)
         self._make_names(world)
-        self._make_housekeeping(stoppable=stoppable)
+        self._make_upkeep(stoppable=stoppable)
         self._make_tasks(worker_environment, world)
         self._make_host()
+        self._add_peer_routes()
+
+    def _add_peer_routes(self) -> None:
         for routes in (
             self.liveness.routes,
             self.membership.routes,
@@ -202,6 +205,10 @@ class Parts:
             self.pusher,
             world.unix_time,
         )
+
+    def _make_upkeep(self, *, stoppable: bool) -> None:
+        cluster = self.cluster
+        registry = self.registry
         self.repair = Repair(
             cluster, registry, self.holds, self.name_service, self.keeper, self.pusher, self.repair_due
         )
@@ -217,10 +224,6 @@ class Parts:
         )
         self.recovery = Recovery(cluster, registry, self.keeper, self.name_service, self.bases)
         self.base_saver = BaseSaver(cluster, registry, self.bases, self.patch_work)
-
-    def _make_housekeeping(self, *, stoppable: bool) -> None:
-        cluster = self.cluster
-        registry = self.registry
         self.giving_up = GivingUp(cluster, registry, self.holds, self.keeper, self.saver, self.bases)
         self.dropper = Dropper(cluster, registry, self.holds, self.name_service, self.claims, self.giving_up)
         self.stopper = Stopper(cluster, self.drain, self.repair_due, enabled=stoppable)
@@ -295,6 +298,13 @@ class Parts:
             self.inspector.routes,
             self.task_listing.routes,
         )
+        self._make_sessions(session_router, resolver, opener, new_objects)
+
+    def _make_sessions(
+        self, session_router: Router[Caller], resolver: Resolver, opener: Opener, new_objects: NewObjects
+    ) -> None:
+        """The two ways to the host's handlers: the node's own session, and its clients."""
+        cluster = self.cluster
         own_account = self.accounts.open("this node", print_output)
         self.local_host = LocalHost(cluster.name, own_account, session_router, new_objects, opener)
         open_downloads = partial(
@@ -306,7 +316,7 @@ class Parts:
             opener=opener,
             copy_check=self.copy_check,
         )
-        self.started = trio.Event()
+        self.started = trio.Event()  # Set once the peers have been tried, and the names are in step.
         connect = partial(
             ClientConnection,
             cluster=cluster,

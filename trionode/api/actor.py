@@ -18,9 +18,7 @@ class Actor:
     def __init__(self, address: ActorAddress, label: str, originals: tuple[object, ...] = ()) -> None:
         self._address = address
         self._label = label  # Its name, or else that of its class.
-        self._originals = (
-            originals  # The user's classes that it was started with, which its results may hold.
-        )
+        self._originals = originals  # The user's classes that it was started with. Its results may hold them.
 
     def __getattr__(self, name: str) -> "ActorMethod":
         if name.startswith("_") and name != "__call__":

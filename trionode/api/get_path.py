@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, suppress
 import trio
 
 from .. import limits
-from ..concurrency import for_each
+from ..concurrency import run_together
 from ..errors import StoreFullError
 from ..host.interface import Host
 from ..net.link import OnProgress
@@ -95,7 +95,7 @@ async def _copy_pieces(
                 progress(host.name, min(size, start + piece_bytes), size)
 
     try:
-        await for_each([read, write], lambda half: half())
+        await run_together(read, write)
     finally:
         pieces.clear()
 

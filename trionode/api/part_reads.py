@@ -17,9 +17,7 @@ from ..values.packing import View
 from ..values.parts.assembly import Supply
 from ..values.payload import Array
 
-_READ_BYTES = (
-    4 * limits.BLOCK_BYTES
-)  # A read is about this long at most, which bounds the memory beside the part.
+_READ_BYTES = 4 * limits.BLOCK_BYTES  # About the longest read. It bounds the memory beside the part.
 _CUT_ITEMS = 16  # Planning or copying one cut costs this many items of work.
 
 

@@ -30,9 +30,7 @@ from .ref import Ref
 T = TypeVar("T")
 
 _READS_TOGETHER = 4  # This many keep a link busy.
-_BRIEF_HEAD_BYTES = (
-    32 * limits.KiB
-)  # An outline takes longer to make than a value, a few milliseconds for this.
+_BRIEF_HEAD_BYTES = 32 * limits.KiB  # Making the outline of this much takes a few milliseconds.
 _SUPPLY_ITEMS = 8  # Finding one view costs this many items of work.
 
 

@@ -112,9 +112,8 @@ class RemoteHost(Host):
     def close(self) -> None:
         self.closed = True
         self.burst.close()
-        self.segment = (
-            None  # Views keep it, and with it the lock that shows the host that we still have some.
-        )
+        # Views keep the segment, and with it the lock that shows the host that we still have some.
+        self.segment = None
         self._small_values = SmallValueCache()
         self._blocks = BlockCache()
         self.link.close()

@@ -28,6 +28,8 @@ _LISTED_NAMES = 10
 
 
 class ActorControl:
+    """Owns the starts that are under way. Each runs in its caller's task, and is undone in the background."""
+
     def __init__(
         self, cluster: Cluster, background: Background, resolver: Resolver, owner: Owner, table: ActorTable
     ) -> None:

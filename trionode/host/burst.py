@@ -55,12 +55,12 @@ class Burst:
         self._tell = tell
         self._call = call
         self._ids: deque[bytes] = deque()  # Those that the host has lent, and no task has taken.
-        self._length = 0
+        self._length = 0  # The submits of this burst that have waited for the host.
         self._last_submit_at = 0.0
         self._accepted: set[_Needs] = set()  # Of the tasks that the host has accepted in this burst.
         self._capacities: tuple[Capacity, ...] = ()  # As of the host's last answer.
-        self._is_allowed = False  # The host has said so during this burst.
-        self._wants_leave = False
+        self._is_allowed = False  # During this burst, the host has said that tasks may go ahead.
+        self._wants_ids = False  # The burst is long enough to ask the host for some.
         self._is_running = False
         self._pid = os.getpid()
         self._loop_thread = get_ident()
@@ -74,7 +74,7 @@ class Burst:
 
     @property
     def needs_run(self) -> bool:
-        return not self._is_running and (self._wants_leave or not self.is_settled)
+        return not self._is_running and (self._wants_ids or not self.is_settled)
 
     def add(self, submit: Submit) -> bytes | None:
         """The id of the task's result, or None if the caller must ask the host and wait."""
@@ -106,7 +106,7 @@ class Burst:
             self._accepted.add(_needs_of(submit))
         self._length += 1
         if self._length % limits.BURST_SUBMITS == 0 and not (self._is_allowed and self._ids):
-            self._wants_leave = True
+            self._wants_ids = True
 
     def end(self) -> None:
         if self._length:
@@ -148,7 +148,7 @@ class Burst:
                 self._is_running = False
 
     async def _send_and_confirm(self) -> None:
-        self._wants_leave = False
+        self._wants_ids = False
         self.send()
         sent = self._unconfirmed.copy()
         try:

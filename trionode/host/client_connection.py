@@ -29,9 +29,7 @@ from .uploads import Uploads
 log = logging.getLogger("trionode")
 
 _LISTINGS = 8  # Pages of names that are made at once for one client, since each can be a megabyte.
-_OUTPUT_BYTES = (
-    8 * limits.MiB
-)  # Of tasks' output that waits for a client that does not read. More is dropped.
+_OUTPUT_BYTES = 8 * limits.MiB  # So much of tasks' output waits for a slow client. More is dropped.
 _LABEL_CHARACTERS = 200
 _QUICK_TASK_S = 0.005  # A get on the shortcut waits so long for its task. Beyond, the usual way adds little.
 
@@ -76,9 +74,8 @@ class ClientConnection:
         self._listing_slots = trio.Semaphore(_LISTINGS)
         self._unacknowledged_s = 0.0
         self._shortcut: Link | None = None
-        self._has_printed = (
-            False  # Since its last get on the link, so the client may not have shown that yet.
-        )
+        # Output has been sent since the last get on the link, so the client may not have shown it yet.
+        self._has_printed = False
 
     def tick(self) -> None:
         """A client may block for as long as it likes, but its machine still acknowledges our beats."""

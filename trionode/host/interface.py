@@ -153,9 +153,8 @@ class Host(ABC):
 
     def _sweep(self, *, call_follows: bool) -> None:
         drop = Drop(_take_page(self._ended_refs), _take_page(self._ended_handles))
-        if (
-            self.burst.unsent
-        ):  # Only now, so that this has every task that was submitted before those refs ended.
+        # The burst goes after the page is taken, so it has every task that was submitted with those refs.
+        if self.burst.unsent:
             self.burst.send()
         self.tell(drop, call_follows=call_follows)
 

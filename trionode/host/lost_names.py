@@ -10,9 +10,8 @@ from ..objects.holds import Holds
 from ..objects.registry import Record, Registry
 from .listing import ListingCalls, Row
 
-_NAMES_PER_S = (
-    2000  # A search asks every node about every name, so its result stands for a time in proportion.
-)
+# A search asks every node about every name, so its result stands for a second for each this many names.
+_NAMES_PER_S = 2000
 
 
 class LostNameFinder:

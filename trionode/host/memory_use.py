@@ -28,6 +28,8 @@ _Views = dict[tuple[str, _Place], int]  # The size of what each reader views at 
 
 
 class MemoryUse:
+    """Keeps no state: each answer is worked out from the store, the accounts and the workers when it is asked for."""
+
     def __init__(self, registry: Registry, table: NameTable, accounts: Accounts, executor: Executor) -> None:
         self._registry = registry
         self._store = registry.store

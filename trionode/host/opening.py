@@ -22,6 +22,8 @@ _MAP_BYTES = 64 * limits.MiB  # a longer range of a local file is mapped instead
 
 
 class Opener:
+    """Runs in its callers' tasks. What it returns may hold a lease on the store, which the caller then owns."""
+
     def __init__(self, store: Store, reading: Reading, resolver: Resolver, fetcher: Fetcher) -> None:
         self._store = store
         self._reading = reading

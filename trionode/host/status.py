@@ -3,7 +3,7 @@
 import trio
 from msgspec.structs import replace
 
-from ..concurrency import for_each
+from ..concurrency import for_each, run_together
 from ..mesh.cluster import Cluster
 from ..mesh.peer import Peer
 from ..mesh.router import Routes
@@ -76,7 +76,7 @@ class Inspector:
             lost.extend(await self._lost_names.find())
 
         # Each may wait a moment for a node that has just stopped, so they wait together.
-        await for_each([gather_nodes, gather_lost_names], lambda half: half())
+        await run_together(gather_nodes, gather_lost_names)
         nodes[0] = replace(nodes[0], lost_names=LostNames(len(lost), tuple(lost[:_LISTED_LOST_NAMES])))
         return ask.ClusterStatus(nodes)
 
@@ -129,7 +129,7 @@ class Inspector:
                 asking.cancel()
 
             with trio.move_on_after(patience_s) as asking:
-                await for_each([question, give_up_on_silence], lambda half: half())
+                await run_together(question, give_up_on_silence)
 
         await for_each(self._cluster.alive(), ask_one)
         own = await self.status(largest)

@@ -23,6 +23,8 @@ from .resolver import Resolver
 
 
 class TaskCalls:
+    """Hands tasks to the node's ``Owner``, and their refs to the session's account. A full queue makes it wait."""
+
     def __init__(self, registry: Registry, resolver: Resolver, owner: Owner) -> None:
         self.routes: Routes[Caller] = {
             ask.Submit: partial(self._when_room, self._submit),

@@ -26,8 +26,8 @@ class Tracker:
         self.changed = trio.lowlevel.ParkingLot()
         self.asking = trio.CancelScope()  # Around the questions to other nodes.
         self._waiting: dict[Result, list[int]] = {}  # With its places, since a list may repeat it.
-        self._results = 0
-        self._made = 0
+        self._results = 0  # How many of the ids stand for a task's result.
+        self._made = 0  # How many of those tasks have ended, well or badly.
         self._made_bytes = 0
         self._has_failure = False
 
