@@ -1,12 +1,28 @@
 """The frozen records that calls return."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
+
+R = TypeVar("R")
 
 Kind = str
 """``bytes``, ``array``, ``plain``, ``pickle``, ``file`` or ``folder``. A later release may add others."""
 
 
+def _has_gained_fields(record: type[R]) -> type[R]:
+    """An earlier release pickled fewer fields. The others get their defaults, and would otherwise be unset.
+
+    A method in the class would not do: on Python 3.11.2, which Debian 12 has, ``dataclass`` replaces it.
+    """
+
+    def set_state(self: R, state: list[Any]) -> None:
+        record.__init__(self, *state)
+
+    record.__setstate__ = set_state  # type: ignore[attr-defined]
+    return record
+
+
+@_has_gained_fields
 @dataclass(frozen=True, slots=True)
 class ObjectInfo:
     """What ``stat``, ``ls`` and ``history`` know of an object without fetching it."""
@@ -30,10 +46,6 @@ class ObjectInfo:
     """What was given with the version. Empty for a ref."""
     keepers: tuple[str, ...] = ()
     """The holders that have just said that their copy is kept, and not only cached."""
-
-    def __setstate__(self, state: list[Any]) -> None:
-        """An earlier release pickled fewer fields. The others get their defaults, and would otherwise be unset."""
-        ObjectInfo.__init__(self, *state)
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +101,7 @@ class Progress:
     total_bytes: int
 
 
+@_has_gained_fields
 @dataclass(frozen=True, slots=True)
 class Statistics:
     """One node's counters. Bytes sent and received are object bytes, to and from peers."""
@@ -108,7 +121,3 @@ class Statistics:
     workers: int
     bytes_saved: int = 0
     """The bytes that this node did not have to receive, because it was sent only what had changed."""
-
-    def __setstate__(self, state: list[Any]) -> None:
-        """As for ``ObjectInfo``."""
-        Statistics.__init__(self, *state)
