@@ -91,6 +91,18 @@ def test_it_keeps_its_options():
         pickle.loads(data).ls()
 
 
+@pytest.mark.lengthy
+def test_one_that_a_task_made_keeps_its_code_too(tmp_path):
+    (tmp_path / "word.txt").write_text("shipped")
+
+    def task(folder):
+        with blocking.connect(code=[folder]) as client:
+            return pickle.dumps(client)
+
+    with blocking.open_node(workers=1) as node, pickle.loads(node.get(node.submit(task, tmp_path))) as client:
+        assert client.get(client.submit(lambda: Path("word.txt").read_text())) == "shipped"
+
+
 def test_a_task_can_use_one_and_it_keeps_its_code_as_it_was(tmp_path):
     (tmp_path / "word.txt").write_text("old")
 

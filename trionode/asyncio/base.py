@@ -6,11 +6,10 @@ The public methods are in ``__init__.py``, which is generated from the trio ones
 import asyncio
 import os
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, NoReturn, Self, TypeVar, cast
 
-from ..api.environment import Environment
 from ..api.progress import ProgressCallback
 from ..api.ref import Ref
 from ..api.session import Session
@@ -18,11 +17,9 @@ from ..blocking.base import EXIT_S
 from ..blocking.iterators import Opener
 from ..blocking.pickling import NODE_REFUSAL, PicklableClient
 from ..blocking.portal import Portal
-from ..client.connect import Client, ClientOptions, host_address
+from ..client.connect import Client, ClientOptions, check_client_options
 from ..errors import ClosedError
-from ..net.auth.secret import load_secret
 from ..node import Node, check_options, run_node
-from ..tasks.code.entries import Code
 from ..world import World
 from . import calls
 from .iterators import open_refs
@@ -123,32 +120,13 @@ def _close_at_exit(portal_ref: "weakref.ref[Portal]", wait_s: float | None) -> N
 
 
 class ClientBase(SessionBase, PicklableClient):
-    def __init__(
-        self,
-        address: str | None,
-        secret: str | bytes | None,
-        tls: bool | None,
-        allow_pickle: bool,
-        code: Code | None,
-        env: Mapping[str, str] | None,
-        reconnect: bool,
-    ) -> None:
-        options = ClientOptions(
-            host_address(address), load_secret(secret), tls, allow_pickle, Environment(code, env), reconnect
-        )
-        self._prepare(options, None)
+    def __init__(self, **options: Any) -> None:
+        self._prepare(check_client_options(**options), None)
 
     def _prepare(self, options: ClientOptions, known_host: str | None) -> None:
         SessionBase.__init__(self, EXIT_S)
         self._options = options
         self._known_host = known_host
-
-    @property
-    def host(self) -> str:
-        """The name of the host. One that restarts may have another."""
-        if self._portal is None:
-            return cast(str, self._known_host)
-        return cast(Client, self._portal.session).host
 
     def _opening(self) -> _Opening:
         return self._options.open(self._known_host)

@@ -14,16 +14,13 @@ from .. import limits
 from ..api import get, put
 from ..api.checks import ErrorTypes, check_name
 from ..api.context import Obj
-from ..api.environment import Environment
 from ..api.ref import Ref
 from ..api.session import Session
 from ..api.task_options import TaskOptions
-from ..client.connect import Client, ClientOptions, host_address, run_client
+from ..client.connect import ClientOptions, check_client_options, run_client
 from ..client.shortcut import PATIENCE_S
 from ..errors import ClosedError
-from ..net.auth.secret import load_secret
 from ..node import Node, check_options, run_node
-from ..tasks.code.entries import Code
 from ..wire.work import Blob
 from ..world import World
 from . import polls, submits
@@ -204,35 +201,15 @@ def _is_patient(timeout: float | None) -> bool:
 
 
 class ClientBase(SessionBase, PicklableClient):
-    def __init__(
-        self,
-        address: str | None,
-        secret: str | bytes | None,
-        tls: bool | None,
-        allow_pickle: bool,
-        code: Code | None,
-        env: Mapping[str, str] | None,
-        reconnect: bool,
-        timeout: float | None,
-    ) -> None:
-        options = ClientOptions(
-            host_address(address), load_secret(secret), tls, allow_pickle, Environment(code, env), reconnect
-        )
-        self._prepare(options, None)
+    def __init__(self, timeout: float | None, **options: Any) -> None:
+        self._prepare(check_client_options(**options), None)
         self._open_portal(self._connect(), timeout)
-        self._known_host: str | None = self.host
+        self._known_host = self.host
 
     def _prepare(self, options: ClientOptions, known_host: str | None) -> None:
         SessionBase.__init__(self, EXIT_S)
         self._options = options
         self._known_host = known_host
-
-    @property
-    def host(self) -> str:
-        """The name of the host. One that restarts may have another."""
-        if self._portal is None:
-            return cast(str, self._known_host)
-        return cast(Client, self._portal.session).host
 
     def _connect(self) -> _Opening:
         return self._options.open(self._known_host)

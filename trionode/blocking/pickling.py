@@ -1,10 +1,11 @@
 """How a blocking or an asyncio client goes to another process: as its address and its options."""
 
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from ..api.environment import Environment
-from ..client.connect import ClientOptions
+from ..client.connect import Client, ClientOptions
 from ..net.addresses import parse_address
+from .portal import Portal
 
 NODE_REFUSAL = (
     "a node cannot be pickled: give the other process a client of it, "
@@ -17,10 +18,15 @@ class PicklableClient:
 
     _options: ClientOptions
     _closed: bool
+    _portal: Portal | None
+    _known_host: str | None  # Its name when this client last had a link, which may be in another process.
 
     @property
     def host(self) -> str:
-        raise NotImplementedError
+        """The name of the host. One that restarts may have another."""
+        if self._portal is None:
+            return cast(str, self._known_host)
+        return cast(Client, self._portal.session).host
 
     def _prepare(self, options: ClientOptions, known_host: str | None) -> None:
         """Make this a client that connects on first use."""

@@ -12,7 +12,6 @@ from ..api.session import Session
 from ..api.trio_only import TrioOnly
 from ..concurrency import Background, open_background
 from ..errors import AuthenticationError, PeerUnreachableError
-from ..host.interface import Host
 from ..net.addresses import DEFAULT_PORT, Address, parse_address
 from ..net.auth.gate import Gate
 from ..net.auth.secret import Secret, load_secret
@@ -29,9 +28,6 @@ class Client(Session):
 
     It has no store of its own. What it names outlives it, for as long as the host runs.
     """
-
-    def __init__(self, host: Host, world: World, allow_pickle: bool, environment: Environment) -> None:
-        super().__init__(host, world.run_thread, allow_pickle, environment)
 
     @property
     def host(self) -> str:
@@ -83,9 +79,7 @@ def connect(
         ConfigError: The address, the secret, ``code`` or ``env`` cannot be used.
         LimitError: ``code`` or ``env`` is too large.
     """
-    options = ClientOptions(
-        host_address(address), load_secret(secret), tls, allow_pickle, Environment(code, env), reconnect
-    )
+    options = check_client_options(address, secret, tls, allow_pickle, code, env, reconnect)
     return TrioOnly("connect", options.open())
 
 
@@ -102,12 +96,15 @@ class ClientOptions:
 
     @asynccontextmanager
     async def open(self, known_host: str | None = None) -> AsyncIterator[Client]:
+        world = World()
+        # Inside a task the client gets a copy of the environment, and a pickle needs the files in this one.
+        await self.environment.take_snapshot(world.run_thread)
         opening = run_client(
             self.address,
             load_secret(self.secret),
             self.tls,
             self.allow_pickle,
-            World(),
+            world,
             self._environment_here(),
             reconnect=self.reconnect,
             known_host=known_host,
@@ -130,6 +127,21 @@ class ClientOptions:
         if task is None or self.address != host_address(None):
             return self.environment
         return self.environment.inside(task)
+
+
+def check_client_options(
+    address: str | None,
+    secret: str | bytes | None,
+    tls: bool | None,
+    allow_pickle: bool,
+    code: Code | None,
+    env: Mapping[str, str] | None,
+    reconnect: bool,
+) -> ClientOptions:
+    """Takes the arguments of ``connect``."""
+    return ClientOptions(
+        host_address(address), load_secret(secret), tls, allow_pickle, Environment(code, env), reconnect
+    )
 
 
 def host_address(address: str | None) -> Address:
@@ -203,6 +215,6 @@ async def run_client(
             host = await attach()
         try:
             background.start_soon(host.run_sweeper)
-            yield Client(host, world, allow_pickle, environment)
+            yield Client(host, world.run_thread, allow_pickle, environment)
         finally:
             host.close()
