@@ -201,6 +201,9 @@ class Generator:
             self._imports.add("from typing import overload")
             self._overloaded.add(method.name)
             return f"@overload\n{head} ..."
+        for decorator in method.decorator_list:
+            self._import_names(module, decorator)
+            head = f"@{ast.unparse(decorator)}\n{head}"
         body = [self._docstring(method), *self._try_first(method), *draw_iterables(method)]
         if method.args.vararg is not None and "Iterable" in ast.unparse(method.args.vararg.annotation):
             self._imports.add("from ..api.map import drawn_together")

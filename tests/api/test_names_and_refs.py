@@ -207,3 +207,13 @@ async def test_an_error_that_is_kept_does_not_keep_the_object_that_it_named(sess
     await there.delete("n")
     await wait_empty(there)
     del pushing, reading
+
+
+async def test_a_ref_does_not_keep_the_closed_sessions_that_used_it(there):
+    ref = await there.put(1)
+    hosts = []
+    for _ in range(3):
+        async with trionode.connect(there.address) as client:
+            assert await client.get(ref) == 1
+            hosts.append(client._host)
+    assert list(ref._adopted) == hosts[-1:]

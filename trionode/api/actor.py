@@ -4,6 +4,7 @@ from typing import Any, NoReturn
 
 from ..wire.objects import public_id
 from ..wire.work import ActorAddress
+from .checks import exact_str
 
 
 class Actor:
@@ -25,7 +26,7 @@ class Actor:
             raise AttributeError(
                 f"{name!r} begins with an underscore, so it cannot be called through an actor"
             )
-        return ActorMethod(self, name)
+        return ActorMethod(self, exact_str(name))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Actor):

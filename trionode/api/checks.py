@@ -46,11 +46,18 @@ def _parse_size_text(text: str) -> int | None:
     return round(float(number) * unit)
 
 
+def exact_str(text: str) -> str:
+    """A message can hold no subclass of str, such as NumPy's. ``str(text)`` would give an enum's name."""
+    return str.__str__(text)
+
+
 def check_name(name: str, what: str = "name", limit: int | None = None) -> str:
     """Return the name in Unicode's normal form C. ``limit`` is in bytes."""
     if not isinstance(name, str):
         cure = ": pass its .name" if isinstance(name, ObjectInfo | PeerInfo) else ""
         raise TypeError(f"a {what} is a str, not {type(name).__name__}{cure}")
+    if type(name) is not str:
+        name = exact_str(name)
     if limit is None:
         limit = limits.NAME_BYTES
     if not name.isascii():
@@ -66,6 +73,14 @@ def check_name(name: str, what: str = "name", limit: int | None = None) -> str:
             f"the {what} {name[:40]!r}... has {size} bytes, and the limit is {limit}: shorten it"
         )
     return name
+
+
+def check_node_names(nodes: str | Iterable[str], parameter: str) -> list[str]:
+    """One name or several, without repeats."""
+    if isinstance(nodes, str):
+        nodes = [nodes]
+    given = check_many(nodes, f"`{parameter}` is a node's name, or a list of them")
+    return list(dict.fromkeys(check_name(node, "node's name") for node in given))
 
 
 def check_count(count: int, what: str, least: int) -> int:
@@ -119,9 +134,7 @@ def check_keep(keep: int | None) -> int | None:
 def check_resources(resources: Mapping[str, float] | None) -> dict[str, float]:
     """Return the amounts as floats, sorted by name."""
     with suppress(AttributeError, TypeError, ValueError):
-        checked = {name: float(amount) for name, amount in sorted((resources or {}).items())}
-        names_are_text = all(isinstance(name, str) and name != "" for name in checked)
-        amounts_are_usable = all(0 <= amount < math.inf for amount in checked.values())
-        if names_are_text and amounts_are_usable:
+        checked = {exact_str(name): float(amount) for name, amount in sorted((resources or {}).items())}
+        if "" not in checked and all(0 <= amount < math.inf for amount in checked.values()):
             return checked
     raise ConfigError(f"resources map names to amounts, as in {{'gpu': 1}}, not {resources!r}")

@@ -1,13 +1,13 @@
 """What all of a session's methods share: its host, its threads, and the turning of refs and names into ids."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 import trio
 
 from .. import limits, values
-from ..errors import TaskError
+from ..errors import ObjectLostError, TaskError
 from ..host.interface import Host
 from ..net.link import M, OnProgress
 from ..store.copy import RunThread
@@ -15,8 +15,8 @@ from ..tasks.code.missing import INSTALL_IT, cure_for_missing
 from ..wire import client_messages as ask
 from ..wire.client_messages import Refs
 from ..wire.messages import Message
-from ..wire.objects import Descriptor, pages
-from .checks import check_name
+from ..wire.objects import Descriptor, pages, public_id
+from .checks import check_many, check_name
 from .environment import Environment
 from .outline_cache import OutlineCache
 from .ref import Ref, check_live
@@ -27,6 +27,13 @@ Obj = Ref[Any] | str
 
 # This many are encoded or decoded at a time. They share the GIL, and the disk needs the other threads.
 _BIG_VALUES = 4
+
+
+def check_objs(objs: Obj | Iterable[Obj]) -> list[Obj]:
+    """For a method that takes one object or several."""
+    if isinstance(objs, Ref | str):
+        return [objs]
+    return list(check_many(objs, "expected a Ref, a name, or a list of them"))
 
 
 def _check_cancelled() -> None:
@@ -92,6 +99,20 @@ class SessionContext:
         answer = await self.ask(ask.Resolve(id), ask.Resolved)
         return answer.descriptor
 
+    async def check_same_layout(self, id: bytes, described: Descriptor) -> None:
+        """Call this after reads that relied on ``describe``.
+
+        A task's result that was lost between the two is made again, and may then have another size or shape.
+        """
+        if id == described.id:  # Only a result has an id apart from its object's.
+            return
+        now = await self.describe(id)
+        if (now.kind, now.meta, now.size) != (described.kind, described.meta, described.size):
+            raise ObjectLostError(
+                f"result {public_id(id)} was lost during this call, and its task gave another when it ran "
+                "again: call again to read that one"
+            )
+
     async def key(self, obj: Obj) -> bytes | str:
         """A ref's id, or a name that the host is left to resolve."""
         if isinstance(obj, str):
@@ -104,11 +125,16 @@ class SessionContext:
         if ref._host is self.host:
             return ref._key
         adopted = ref._adopted or {}
-        if self.host in adopted:
-            return adopted[self.host]._key
+        ours = adopted.get(self.host)
+        if ours is not None:
+            return ours._key
+        # A ref may outlive many sessions, and must not keep them all.
+        for host in list(adopted):
+            if host.closed:
+                adopted.pop(host, None)
         await self.wait_until_known(ref)
         answer = await self.ask(ask.Adopt(ref._key), Refs)
-        ours: Ref[Any] = Ref(self.host, answer.ids[0])
+        ours = Ref(self.host, answer.ids[0])
         # While we waited, the ref may have been released, or adopted by a third session.
         check_live(ref)
         ref._adopted = (ref._adopted or {}) | {self.host: ours}

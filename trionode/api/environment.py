@@ -13,6 +13,7 @@ from ..tasks.code.entries import Code, find_entries
 from ..tasks.worker.enclosing import EnclosingTask
 from ..values import Encoded
 from ..wire.work import UnpackedCode
+from .checks import exact_str
 
 if TYPE_CHECKING:
     from ..tasks.code.snapshot import CodeSnapshot
@@ -100,7 +101,7 @@ def _check_env(env: Mapping[str, str] | None) -> dict[str, str] | None:
             raise ConfigError(f"env has {name.partition('=')[0]!r}, and a name is text with no '=' or NUL")
         if not _is_plain_text(value):
             raise ConfigError(f"the value of {name!r} in env has a NUL, or is not valid Unicode")
-        variables[str.__str__(name)] = str.__str__(value)  # A message can hold no subclass of str.
+        variables[exact_str(name)] = exact_str(value)
     size = sum(len(f"{name}={value}".encode()) for name, value in variables.items())
     if size > limits.ENV_BYTES:
         raise LimitError(

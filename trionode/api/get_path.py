@@ -39,6 +39,7 @@ async def get_path(
             try:
                 async with copy_at_host(context.host, id, report) as receipt:
                     await _copy_pieces(context.host, id, descriptor.size, writer, run_thread, report)
+                await context.check_same_layout(id, descriptor)
                 await run_thread(writer.commit)
             except BaseException:
                 with trio.CancelScope(shield=True):

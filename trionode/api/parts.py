@@ -142,6 +142,7 @@ class PartSource:
         if not size:
             return _parse(descriptor, memoryview(b""))
         (head,) = await self._gather([byte_range(0, size)], None)
+        await self._context.check_same_layout(self._id, descriptor)
         if size < _BRIEF_HEAD_BYTES:
             outline = _parse(descriptor, head.data)
         else:
@@ -164,6 +165,7 @@ class PartSource:
                 supplies = await self._gather(wants, reporter(report, self._host.name, size))
             if report is not None:
                 report(self._host.name, size, size)
+        await self._context.check_same_layout(self._id, self.descriptor)
         return await _paced(self._context, assembly.build, supplies, copy)
 
     async def _gather(self, wants: Sequence[View], report: Callable[[int], None] | None) -> list[Supply]:

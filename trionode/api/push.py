@@ -7,10 +7,8 @@ from ..errors import PushError, TrionodeError
 from ..wire.client_messages import Copied, Push
 from ..wire.objects import pages
 from ..wire.status import Receipt, Receipts
-from .checks import check_many
-from .context import Obj, SessionContext
+from .context import Obj, SessionContext, check_objs
 from .progress import ProgressCallback, Reporting
-from .ref import Ref
 
 log = logging.getLogger("trionode")
 
@@ -25,9 +23,7 @@ async def push(
     progress: ProgressCallback | None,
 ) -> Receipts:
     """``to`` is None for every live node. One target's failure does not stop the others."""
-    if isinstance(objs, Ref | str):
-        objs = [objs]
-    many = list(check_many(objs, "expected a Ref, a name, or a list of them"))
+    many = check_objs(objs)
     failures: dict[str, TrionodeError] = {}
     receipts: Receipts = {}
     async with context.holding(many) as ids:

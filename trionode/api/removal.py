@@ -7,9 +7,8 @@ import trio
 from ..errors import ObjectNotFoundError
 from ..wire.client_messages import CopiesDropped, Delete, Deleted, DropCopies
 from ..wire.objects import pages
-from .checks import check_many, check_name
-from .context import Obj, SessionContext
-from .ref import Ref
+from .checks import check_many, check_name, check_node_names
+from .context import Obj, SessionContext, check_objs
 
 _LISTED = 10  # So many missing names are spelt out in an error.
 _DROP_ITEMS = 20_000  # This many of the longest names fit in one message.
@@ -50,13 +49,8 @@ def missing_error(missing: list[str], *, removed_any: bool) -> ObjectNotFoundErr
 
 async def drop(context: SessionContext, objs: Obj | Iterable[Obj], nodes: str | Iterable[str]) -> int:
     """Returns how many earlier versions had to stay."""
-    if isinstance(objs, Ref | str):
-        objs = [objs]
-    if isinstance(nodes, str):
-        nodes = [nodes]
-    many = list(check_many(objs, "expected a Ref, a name, or a list of them"))
-    given = check_many(nodes, "`nodes` is a node's name, or a list of them")
-    targets = list(dict.fromkeys(check_name(node, "node's name") for node in given))
+    many = check_objs(objs)
+    targets = check_node_names(nodes, "nodes")
     keys: list[bytes | str] = []
     keys += await _check_names([obj for obj in many if isinstance(obj, str)])
     keys += await context.ids([obj for obj in many if not isinstance(obj, str)])

@@ -1,6 +1,7 @@
-"""The methods that nodes and clients share.
+"""The methods that nodes and clients share: their signatures and documentation. The work is in the modules beside it.
 
-``trionode.blocking`` is generated from them: after a change, run ``python -m tools.generate_twins``.
+``trionode.blocking`` and ``trionode.asyncio`` are generated from them: after a change, run
+``python -m tools.generate_twins``.
 """
 
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
@@ -9,27 +10,27 @@ from typing import Any, NoReturn, TypeVar, overload
 
 import trio
 
-from .. import limits
 from ..errors import ConfigError
 from ..host.interface import Host
 from ..records import Entry, ObjectInfo, PeerInfo, Statistics, TaskInfo
 from ..store.copy import RunThread
-from ..store.memory.segment import isolate_part
 from ..values import Links
 from ..wire import client_messages as ask
 from ..wire.messages import Ok
 from ..wire.metadata import encode_metadata
 from . import get, parts, push, put, removal
 from .actor import Actor, check_actor
-from .checks import ErrorTypes, check_count, check_keep, check_many, check_name
+from .checks import ErrorTypes, check_count, check_keep, check_many, check_name, check_node_names
 from .completions import open_completions
 from .context import Obj, SessionContext
 from .environment import Environment
 from .get_path import PathLike, get_path
 from .iterators import InboxIterator, WatchIterator
+from .keywords import suggests_kwargs
 from .map import map_tasks, rows_of
-from .progress import ProgressCallback, Reporting
+from .progress import ProgressCallback
 from .put import Copies, PutOptions
+from .read import read_range
 from .ref import Ref, check_live
 from .submit import TaskSubmitter
 from .task_list import list_tasks
@@ -365,24 +366,7 @@ class Session:
             TaskError: It is the result of a task that raised. One that did not finish gives
                 ``WorkerCrashedError``, ``TaskTimeoutError``, ``TaskCancelledError`` or ``UnschedulableError``.
         """
-        offset = check_count(offset, "offset", 0)
-        if length is None:
-            length = limits.OBJECT_BYTES
-        length = check_count(length, "length", 0)
-        async with self._context.holding([obj]) as (id,):
-            descriptor = await self._context.describe(id)
-            if descriptor.kind not in ("bytes", "file"):
-                raise TypeError(
-                    f"read takes bytes or a file, and this object's kind is {descriptor.kind!r}: use get"
-                )
-            length = max(0, min(length, descriptor.size - offset))
-            with Reporting(progress) as report:
-                data = memoryview(b"")
-                if length > 0:
-                    data = await self._host.read_part(id, descriptor, offset, length)
-                if report is not None:
-                    report(self._host.name, length, length)
-        return isolate_part(data)
+        return await read_range(self._context, obj, offset, length, progress)
 
     # Pushing.
 
@@ -410,10 +394,7 @@ class Session:
             TaskError: It is the result of a task that raised. One that did not finish gives
                 ``WorkerCrashedError``, ``TaskTimeoutError``, ``TaskCancelledError`` or ``UnschedulableError``.
         """
-        if isinstance(to, str):
-            to = [to]
-        names = check_many(to, "`to` is a node's name, or a list of them")
-        targets = list(dict.fromkeys(check_name(name, "node's name") for name in names))
+        targets = check_node_names(to, "to")
         if inbox is not None:
             inbox = check_name(inbox, "name of an inbox")
         await push.push(self._context, objs, targets, inbox, progress)
@@ -630,8 +611,7 @@ class Session:
         Raises:
             LimitError: The prefix is longer than a name can be.
         """
-        if prefix:
-            prefix = check_name(prefix, "prefix")
+        prefix = "" if prefix == "" else check_name(prefix, "prefix")
         page = await self._ask(ask.List(prefix), ask.Infos)
         rows = page.infos
         while page.has_more:
@@ -710,6 +690,7 @@ class Session:
         retry_on: ErrorTypes = (),
         copy: bool = False,
     ) -> list[Ref[Any]]: ...
+    @suggests_kwargs
     async def submit(
         self,
         fn: Callable[..., Any],
@@ -809,6 +790,7 @@ class Session:
         retry_on: ErrorTypes = (),
         copy: bool = False,
     ) -> list[list[Ref[Any]]]: ...
+    @suggests_kwargs
     async def map(
         self,
         fn: Callable[..., Any],
@@ -934,6 +916,7 @@ class Session:
 
     # Actors.
 
+    @suggests_kwargs
     async def start_actor(
         self,
         cls: Callable[..., Any],

@@ -14,6 +14,7 @@ from ..api.actor import Actor
 from ..api.checks import ErrorTypes
 from ..api.context import Obj
 from ..api.get_path import PathLike
+from ..api.keywords import suggests_kwargs
 from ..api.map import drawn_together
 from ..api.progress import ProgressCallback
 from ..api.put import Copies
@@ -667,6 +668,7 @@ class Session(SessionBase):
         retry_on: ErrorTypes = (),
         copy: bool = False,
     ) -> list[Ref[Any]]: ...
+    @suggests_kwargs
     async def submit(
         self,
         fn: Callable[..., Any],
@@ -780,6 +782,7 @@ class Session(SessionBase):
         retry_on: ErrorTypes = (),
         copy: bool = False,
     ) -> list[list[Ref[Any]]]: ...
+    @suggests_kwargs
     async def map(
         self,
         fn: Callable[..., Any],
@@ -907,6 +910,7 @@ class Session(SessionBase):
         """
         return await self._run(lambda session: session.tasks())
 
+    @suggests_kwargs
     async def start_actor(
         self,
         cls: Callable[..., Any],

@@ -14,6 +14,7 @@ from ..api.actor import Actor
 from ..api.checks import ErrorTypes
 from ..api.context import Obj
 from ..api.get_path import PathLike
+from ..api.keywords import suggests_kwargs
 from ..api.map import drawn_together
 from ..api.progress import ProgressCallback
 from ..api.put import Copies
@@ -764,6 +765,7 @@ class Session(SessionBase):
         copy: bool = False,
         timeout: float | None = None,
     ) -> list[Ref[Any]]: ...
+    @suggests_kwargs
     def submit(
         self,
         fn: Callable[..., Any],
@@ -891,6 +893,7 @@ class Session(SessionBase):
         copy: bool = False,
         timeout: float | None = None,
     ) -> list[list[Ref[Any]]]: ...
+    @suggests_kwargs
     def map(
         self,
         fn: Callable[..., Any],
@@ -1042,6 +1045,7 @@ class Session(SessionBase):
         """
         return self._run(lambda session: session.tasks(), timeout)
 
+    @suggests_kwargs
     def start_actor(
         self,
         cls: Callable[..., Any],
