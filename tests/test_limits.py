@@ -1,5 +1,6 @@
 """The limits that whole nodes enforce, each at and past its edge. The others are tried where they apply."""
 
+import os
 import re
 import resource
 from pathlib import Path
@@ -41,6 +42,28 @@ async def test_names(monkeypatch):
         await a.put(3, name="2", replace=True)
         await a.delete("1")
         await b.put(3, name="3")
+
+
+async def test_kept_versions():
+    most = limits.KEPT_VERSIONS
+    async with open_cluster(2, secret=SECRET) as (a, b), trionode.connect(a.address) as client:
+        for number in range(1, most + 2):
+            await client.put(number, name="n", replace=True, keep=most)
+        with pytest.raises(trionode.LimitError, match="names of their own"):
+            await client.put(0, name="n", replace=True, keep=most + 1)
+        assert [info.version for info in await b.history("n")] == list(range(most + 1, 1, -1))
+        assert await b.get(await b.lookup("n", version=2)) == 2
+
+
+async def test_env():
+    value = "é" * ((limits.ENV_BYTES - len("A=")) // 2)
+    async with (
+        trionode.open_node(workers=1) as node,
+        trionode.connect(node.address, env={"A": value}) as client,
+    ):
+        assert await client.get(await client.submit(os.getenv, "A")) == value
+    with pytest.raises(trionode.LimitError, match=r"65,537 bytes.*as arguments"):
+        trionode.connect(env={"A": value + "x"})
 
 
 async def test_a_nodes_name():

@@ -1,7 +1,14 @@
-"""What is pinned here is promised for every later release. Add to it, and never take away."""
+"""What is pinned here is promised for every later release. Add to it, and never take away.
+
+Each integration pins its own names and signatures, beside its other tests.
+"""
 
 import dataclasses
 import inspect
+import tomllib
+from pathlib import Path
+
+import pytest
 
 import trionode
 import trionode.asyncio
@@ -82,9 +89,28 @@ def test_the_exported_names():
     assert trionode.testing.__all__ == ["open_cluster"]
 
 
+def test_what_else_catches_an_error():
+    other_bases = {
+        name: set(getattr(trionode, name).__bases__) - {trionode.TrionodeError} for name in ERRORS.split()
+    }
+    assert {name: bases for name, bases in other_bases.items() if bases} == {
+        "TrionodeError": {Exception},
+        "ConfigError": {ValueError},
+    }
+    assert parameters(trionode.PushError) == "failures"
+
+
 def test_the_records():
     for name, fields in RECORDS.items():
         assert [field.name for field in dataclasses.fields(getattr(trionode, name))] == fields.split()
+        assert getattr(trionode, name).__dataclass_params__.frozen
+
+
+def test_the_fields_that_records_have_gained_may_be_left_out():
+    info = trionode.ObjectInfo("id", "x", 1, "bytes", "00", "a", ("a",))
+    assert (info.version, info.created, info.metadata, info.keepers) == (None, None, {}, ())
+    assert info in {dataclasses.replace(info)}  # Its dict has not made it unhashable.
+    assert trionode.Statistics(*[1] * 10).bytes_saved == 0
 
 
 def test_the_signatures():
@@ -92,6 +118,7 @@ def test_the_signatures():
     assert public(trionode.Node) - set(METHODS) == {"drain"}
     assert public(trionode.Client) - set(METHODS) == {"host"}
     assert public(trionode.Ref) == {"id", "release"}
+    assert public(trionode.Actor) == set()  # Any name here would hide a method of the user's.
     assert (
         parameters(trionode.connect)
         == "address=None, *, secret=None, tls=None, allow_pickle=True, code=None, env=None, reconnect=False"
@@ -102,3 +129,19 @@ def test_the_signatures():
         "data_dir=None, workers=0, resources=None, peer_timeout=30, allow_pickle=True, drain=False, delta=True, "
         "code=None, env=None"
     )
+
+
+@pytest.mark.parametrize(("twin", "extras"), [(trionode.asyncio, set()), (trionode.blocking, {"close"})])
+def test_a_twin_has_the_same_members(twin, extras):
+    """The tests of each twin compare the signatures."""
+    for name in "Session", "Client", "Node":
+        assert public(getattr(twin, name)) == public(getattr(trionode, name)) | extras
+
+
+def test_the_entry_points_and_extras():
+    project = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())["project"]
+    assert project["scripts"] == {"trionode": "trionode.cli:main"}
+    assert project["entry-points"] == {
+        "fsspec.specs": {"trionode": "trionode.integrations.fsspec:TrionodeFileSystem"}
+    }
+    assert set(project["optional-dependencies"]) == {"beam", "dask", "fsspec", "joblib", "web"}

@@ -109,6 +109,26 @@ async def test_a_head_is_parsed_once_and_a_reader_cannot_change_it(there, monkey
     assert len(parsed) == 4
 
 
+async def test_heads_are_remembered_up_to_their_bytes(there, monkeypatch):
+    parsed = []
+    parse = outline.parse
+    monkeypatch.setattr(outline, "parse", lambda *args: parsed.append(1) or parse(*args))
+
+    async def count_parses(limit_bytes, count):
+        monkeypatch.setattr(limits, "OUTLINE_BYTES", limit_bytes)
+        parsed.clear()
+        refs = await there.put_many([{"a": 1}] * count)
+        for ref in refs * 2:
+            assert await there.get(ref, keys="a") == {"a": 1}
+        return len(parsed)
+
+    head_bytes = (await there.stat(await there.put({"a": 1}))).size
+    assert await count_parses(head_bytes, 1) == 1
+    assert await count_parses(head_bytes - 1, 1) == 2
+    assert await count_parses(2 * head_bytes, 2) == 2
+    assert await count_parses(2 * head_bytes - 1, 2) == 4
+
+
 async def test_a_large_dict_and_one_with_long_keys(there):
     large = await there.put({f"key {index}": [index, np.arange(2)] for index in range(3000)})
     assert len(await there.contents(large)) == 3000

@@ -187,6 +187,24 @@ def test_a_burst_waits_at_the_limit_of_tasks(node, client, monkeypatch):
     assert len(refs) == graph.pending == 60
 
 
+def test_a_burst_begins_at_its_limit_and_goes_no_further_ahead_than_the_other(client, monkeypatch):
+    monkeypatch.setattr(limits, "AHEAD_TASKS", 5)
+    burst = client._portal.session._host.burst
+    with ThreadPoolExecutor(1) as pool:
+        with thread_held_up(client):  # The shortcut needs no thread of the session's.
+            client.submit(abs, 0)
+            assert not burst.needs_run
+            client.submit(abs, 0)
+            assert burst.needs_run
+        eventually_blocking(lambda: burst._is_allowed and not burst._is_running)
+        with thread_held_up(client):
+            refs = [client.submit(abs, -number) for number in range(5)]
+            one_more = pool.submit(client.submit, abs, -5)
+            eventually_blocking(lambda: client._portal._calls)
+            assert len(burst.unsent) == 5 and not one_more.done()
+        assert client.get_many([*refs, one_more.result()]) == [0, 1, 2, 3, 4, 5]
+
+
 def test_a_burst_ends_with_its_link(node):
     with blocking.connect(node.address, secret=SECRET, reconnect=True) as client:
         begin_burst(client)
