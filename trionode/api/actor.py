@@ -4,6 +4,7 @@ from typing import Any, NoReturn
 
 from ..wire.objects import public_id
 from ..wire.work import ActorAddress
+from .checks import exact_str
 
 
 class Actor:
@@ -18,16 +19,14 @@ class Actor:
     def __init__(self, address: ActorAddress, label: str, originals: tuple[object, ...] = ()) -> None:
         self._address = address
         self._label = label  # Its name, or else that of its class.
-        self._originals = (
-            originals  # The user's classes that it was started with, which its results may hold.
-        )
+        self._originals = originals  # The user's classes that it was started with. Its results may hold them.
 
     def __getattr__(self, name: str) -> "ActorMethod":
         if name.startswith("_") and name != "__call__":
             raise AttributeError(
                 f"{name!r} begins with an underscore, so it cannot be called through an actor"
             )
-        return ActorMethod(self, name)
+        return ActorMethod(self, exact_str(name))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Actor):

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, suppress
 import trio
 
 from .. import limits
-from ..concurrency import for_each
+from ..concurrency import run_together
 from ..errors import StoreFullError
 from ..host.interface import Host
 from ..net.link import OnProgress
@@ -39,6 +39,7 @@ async def get_path(
             try:
                 async with copy_at_host(context.host, id, report) as receipt:
                     await _copy_pieces(context.host, id, descriptor.size, writer, run_thread, report)
+                await context.check_same_layout(id, descriptor)
                 await run_thread(writer.commit)
             except BaseException:
                 with trio.CancelScope(shield=True):
@@ -95,7 +96,7 @@ async def _copy_pieces(
                 progress(host.name, min(size, start + piece_bytes), size)
 
     try:
-        await for_each([read, write], lambda half: half())
+        await run_together(read, write)
     finally:
         pieces.clear()
 

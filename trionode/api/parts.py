@@ -30,9 +30,7 @@ from .ref import Ref
 T = TypeVar("T")
 
 _READS_TOGETHER = 4  # This many keep a link busy.
-_BRIEF_HEAD_BYTES = (
-    32 * limits.KiB
-)  # An outline takes longer to make than a value, a few milliseconds for this.
+_BRIEF_HEAD_BYTES = 32 * limits.KiB  # Making the outline of this much takes a few milliseconds.
 _SUPPLY_ITEMS = 8  # Finding one view costs this many items of work.
 
 
@@ -144,6 +142,7 @@ class PartSource:
         if not size:
             return _parse(descriptor, memoryview(b""))
         (head,) = await self._gather([byte_range(0, size)], None)
+        await self._context.check_same_layout(self._id, descriptor)
         if size < _BRIEF_HEAD_BYTES:
             outline = _parse(descriptor, head.data)
         else:
@@ -166,6 +165,7 @@ class PartSource:
                 supplies = await self._gather(wants, reporter(report, self._host.name, size))
             if report is not None:
                 report(self._host.name, size, size)
+        await self._context.check_same_layout(self._id, self.descriptor)
         return await _paced(self._context, assembly.build, supplies, copy)
 
     async def _gather(self, wants: Sequence[View], report: Callable[[int], None] | None) -> list[Supply]:
