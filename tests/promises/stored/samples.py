@@ -89,7 +89,7 @@ def pickles(release):
         "hard mask": np.ma.masked_array(numbers, numbers % 3 == 0, fill_value=7, hard_mask=True),
         "no mask": np.ma.masked_array(numbers),
         "masked records": np.ma.masked_array(np.zeros(2, "i4,f4"), np.ones(2, "?,?")),
-        "recarray": np.ones(2, "i4,f8").view(np.recarray),
+        "recarray": np.rec.array(np.ones(2, "i4,f8")),
         "objects": np.array([None, "text", {"a": 1}], object),
         "strings": np.array(["", "x" * 100], np.dtypes.StringDType()),
         "dtype with metadata": np.zeros(2, np.dtype("f8", metadata={"unit": "m"})),

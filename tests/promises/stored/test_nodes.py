@@ -13,6 +13,8 @@ from tests.promises.stored.support import RELEASES, unpack
 from tests.support import MiB
 from tests.support.waiting import eventually, eventually_blocking
 
+pytestmark = pytest.mark.lengthy
+
 
 @pytest.fixture(autouse=True)
 def in_tmp_path(tmp_path, monkeypatch):

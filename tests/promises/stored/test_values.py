@@ -82,6 +82,14 @@ async def test_each_value_is_what_was_put(release, group, tmp_path):
             assert_same(await peer.get(name, copy=True), value)
 
 
+@pytest.mark.skipif(PYTHON != "3.11", reason="not applicable: it holds bytecode")
+async def test_a_recarray_whose_class_was_stored_by_value_is_numpys_own(tmp_path):
+    async with open_archive(1, "recarray", tmp_path) as node:
+        found = await node.get("x")
+    assert found["f1"].tolist() == [1, 1]
+    assert type(found) is np.recarray
+
+
 async def test_what_was_shared_still_is_and_parts_can_be_read(release, tmp_path):
     put = samples.arrays(release)
     async with open_archive(release, "values", tmp_path, allow_pickle=False) as node:

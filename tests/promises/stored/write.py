@@ -13,8 +13,9 @@ import subprocess
 import sys
 import tempfile
 import types
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import msgpack
 import numpy as np
@@ -49,6 +50,17 @@ def open_node_in_2100(name):
     return run_node(check_options(name=name, data_dir=name), World(unix_time=lambda: samples.CLOCK))
 
 
+def open_node_on_any_build(release, name):
+    """The first release needs ``os.memfd_create`` to share memory, and conda-forge's Python lacks it."""
+    if release >= 2 or hasattr(os, "memfd_create"):
+        return open_node(name)
+    from trionode.node import run_node
+    from trionode.settings import Settings
+    from trionode.world import World
+
+    return run_node(Settings.check(name=name, data_dir=name), World(shared_memory=False))
+
+
 def object_rows(name):
     with closing(sqlite3.connect(f"{name}/index.sqlite")) as index:
         return [msgpack.unpackb(record[8:]) for (record,) in index.execute("SELECT record FROM objects")]
@@ -59,6 +71,13 @@ async def values(release):
         for group, make in samples.GROUPS.items():
             for label, value in make(release).items():
                 await node.put(value, name=f"{group}/{label}")
+
+
+async def recarray(release):
+    """NumPy imports ``numpy.rec`` only on demand. Until then, the release took its classes for the user's own."""
+    assert "numpy.rec" not in sys.modules
+    async with open_node("a") as node:
+        await node.put(np.ones(2, "i4,f8").view(np.recarray), name="x")
 
 
 async def paths(release):
@@ -77,7 +96,7 @@ async def code(release):
     sys.modules["guarded"] = guarded = types.ModuleType("guarded")
     module.__file__, guarded.__file__ = "/project/their_module.py", "/project/guarded.py"
     exec(GUARDED_MODULE, vars(guarded))
-    async with open_node("a") as node:
+    async with open_node_on_any_build(release, "a") as node:
         for home, namespace in ("module", vars(module)), ("main", {"__name__": "__main__"}):
             for name, probe in probes(release, namespace).items():
                 await node.put(probe, name=f"{home}/{name}")
@@ -99,35 +118,39 @@ async def names(release):
             await a.publish(await a.submit(np.full, 100_000, 7, "u1"), "result")
 
 
-async def unfinished(release):
-    """From the second release on, a push to several nodes leaves gaps among the blocks that one of them has."""
+def offering_only(offered):
+    """A holder has only these blocks to give, as a relay may."""
+    from trionode.transfer.orders import Order
 
+    real = Order.make_available
+    return patch.object(
+        Order, "make_available", lambda order, blocks: real(order, [one for one in blocks if one in offered])
+    )
+
+
+async def unfinished(release):
     async def push():
         with suppress(trionode.PushError):
-            await source.push("x", ["sink", "other"] if release >= 2 else "sink")
+            await source.push("x", "sink")
 
-    while True:
+    with offering_only({0, 1, 4, 6}) if release >= 2 else nullcontext():
         async with open_node("source") as source, open_proxy(source.address, record=False) as proxy:
             await source.put(samples.runs(samples.UNFINISHED_BYTES), name="x")
             proxy.down.bytes_per_s = 2 * MiB
-            options = {"peers": [str(proxy.address)], "memory": MiB}
-            async with trio.open_nursery() as nursery, trionode.open_node(name="other", **options):
-                async with trionode.open_node(name="sink", data_dir="sink", **options) as sink:
+            options = {"name": "sink", "data_dir": "sink", "peers": [str(proxy.address)], "memory": MiB}
+            async with trio.open_nursery() as nursery:
+                async with trionode.open_node(**options) as sink:
                     nursery.start_soon(push)
                     while (await sink.statistics()).bytes_received < 4 * MiB:
                         await trio.sleep(0.01)
                     proxy.freeze()
-                    await trio.sleep(0.6)  # Progress is recorded four times a second.
+                    await trio.sleep(1)  # Progress is recorded four times a second.
                 nursery.cancel_scope.cancel()
                 proxy.thaw()
-        (row,) = object_rows("sink")
-        done, later = row[3], row[7] if release >= 2 else []
-        if done < samples.UNFINISHED_BYTES and (later or release == 1):
-            safe = done + sum(min(MiB, samples.UNFINISHED_BYTES - index * MiB) for index, _ in later)
-            Path("safe_bytes").write_text(str(safe))
-            return
-        shutil.rmtree("source")
-        shutil.rmtree("sink")
+    (row,) = object_rows("sink")
+    done, later = row[3], row[7] if release >= 2 else []
+    assert 0 < done < samples.UNFINISHED_BYTES and (later or release == 1)
+    Path("safe_bytes").write_text(str(done + len(later) * MiB))
 
 
 async def history(release):
@@ -198,6 +221,8 @@ async def handles(release):
 
 def writers(release):
     found = [values, paths, names, unfinished]
+    if release == 1:
+        found.insert(0, recarray)
     if release >= 2:
         found += history, bases, stand_in, awaiting_name, forgotten, command_due, handles
     return {writer.__name__: writer for writer in found} | {f"code_{PYTHON}": code}

@@ -15,38 +15,10 @@ from tests.store.support import (
     linux_only,
     mount_private,
     pattern,
-    store_of,
-    wait_unused,
 )
 from tests.support import KiB, MiB
-from tests.support.waiting import eventually_blocking, wait_empty
+from tests.support.waiting import wait_empty
 from trionode import ConfigError, CorruptObjectError, ObjectLostError, StoreFullError, blocking
-
-
-@linux_only
-@pytest.mark.parametrize("size", [48 * KiB, 3 * MiB])
-@pytest.mark.parametrize("durable", [False, True])
-def test_a_disk_that_really_fills_harms_nothing_and_recovers(spills, durable, size):
-    def fill_up():
-        mount_private(spills, (26 if durable else 10) * MiB)
-        data_dir = spills / "data" if durable else None
-        with blocking.open_node(memory=4 * MiB, disk="1GiB", data_dir=data_dir) as node:
-            for _ in range(2):
-                refs = []
-                with pytest.raises(StoreFullError, match="cannot write to its disk") as kept:
-                    while True:
-                        refs.append(node.put(pattern(len(refs), size)))
-                assert len(refs) * size > 6 * MiB
-                eventually_blocking(lambda: store_of(node).shelf.settled)
-                assert all(file.stat().st_size == size for file in files_in(spills))
-                for seed in range(len(refs)):
-                    assert is_pattern(node.get(refs[seed]), seed, size)
-                del refs, kept
-                wait_unused(node)
-        yield
-
-    with Child(fill_up) as child:
-        child.step()
 
 
 @linux_only

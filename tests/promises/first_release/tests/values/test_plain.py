@@ -54,7 +54,7 @@ def test_numpy_scalars_keep_their_type_without_pickle(scalar):
 
 @pytest.mark.parametrize(
     "value",
-    [Point(1, 2), Colour.RED, collections.OrderedDict(a=1), {1}, 1j, msgpack.ExtType(1, b"")],
+    [Point(1, 2), Colour.RED, collections.Counter(a=1), {1}, 1j, msgpack.ExtType(1, b"")],
     ids=repr,
 )
 def test_other_types_and_subclasses_go_by_pickle_if_that_is_allowed(value):

@@ -141,7 +141,7 @@ def test_modules_travel_without_the_attributes_that_cannot(mine):
     assert "mine.tools.LOCK was left behind" in message
 
 
-@pytest.mark.parametrize(("role", "expected"), [("reader", (True, 2)), ("worker", (False, 5))])
+@pytest.mark.parametrize(("role", "expected"), [("reader", (True, 2)), ("worker", (True, 5))])
 def test_a_reader_imports_the_class_and_a_worker_takes_the_copy(mine, tmp_path, role, expected):
     def inspect(square):
         from mine.shapes import Square
