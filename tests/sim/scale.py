@@ -216,6 +216,24 @@ async def gets_at_once(network, receivers):
 
 
 @scenario
+async def late_get(network):
+    """A get that begins just as the holder has dealt its last block to four others, on links of 10 Gbit/s."""
+    for index in range(6):
+        network.rates[host(index)] = RATE * 25
+    content = _content(LARGE_BYTES)
+    async with cluster(network, 6) as (origin, late, *others):
+        await origin.put(content, name="large")
+        meter = Meter(network)
+        async with trio.open_nursery() as nursery:
+            for node in others:
+                nursery.start_soon(_check, node, "large", content)
+            while (await origin.statistics()).bytes_sent < len(content):
+                await trio.sleep(DELAY_S)
+            await _check(late, "large", content)
+        return meter.cost(5, LARGE_BYTES)
+
+
+@scenario
 async def several_holders(network):
     """Four holders at half the rate, and a getter at 2.5 times it. One holder alone would take 1, and all 0.25."""
     for index in range(4):

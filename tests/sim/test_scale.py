@@ -38,3 +38,7 @@ def test_a_get_does_not_wait_for_a_slow_node_that_asked_first():
 @pytest.mark.parametrize("read", [False, True], ids=["get", "read"])
 def test_a_short_call_does_not_wait_for_a_long_get(read):
     assert scale.behind_long_get(read=read).seconds <= 0.15
+
+
+def test_a_get_that_comes_too_late_to_be_dealt_a_block_draws_on_its_neighbours():
+    assert 1 <= scale.late_get().origin_copies < 1.1

@@ -183,7 +183,14 @@ async def test_a_peer_that_fails_in_a_transfer_fails_only_that_call(fate, call):
         await wait_empty(node)
 
 
-async def test_a_broadcast_leaves_the_origin_once():
+@pytest.fixture
+def patient(monkeypatch):
+    """On a busy machine every neighbour seems slow, and the origin is rightly asked instead. Here none does."""
+    monkeypatch.setattr("trionode.transfer.download._QUICK_S", 2.0)
+    monkeypatch.setattr("trionode.transfer.planner._LEAST_PATIENCE_S", 2.0)
+
+
+async def test_a_broadcast_leaves_the_origin_once(patient):
     async with open_cluster(6) as (origin, *others):
         ref = await origin.put(DATA)
         await origin.broadcast(ref)
@@ -194,7 +201,7 @@ async def test_a_broadcast_leaves_the_origin_once():
         assert [await node.get(ref) == DATA for node in others] == [True] * 5
 
 
-async def test_gets_at_the_same_moment_share_their_blocks():
+async def test_gets_at_the_same_moment_share_their_blocks(patient):
     async with open_cluster(5) as (origin, *others):
         await origin.put(DATA * 3, name="n")
         async with trio.open_nursery() as nursery:
@@ -218,7 +225,7 @@ async def test_a_full_relay_is_passed_over_and_named():
 
 
 @pytest.mark.parametrize("fate", ["killed", "frozen"])
-async def test_a_relay_that_fails_half_way_is_routed_around(fate):
+async def test_a_relay_that_fails_half_way_is_routed_around(patient, fate):
     async with (
         open_cluster(8, secret=os.environ["TRIONODE_SECRET"], peer_timeout=4) as (origin, *others),
         node_process(name="relay", peers=[origin.address]) as relay,

@@ -33,11 +33,13 @@ class Part:
     """One object of a download. ``ended`` is set once all its blocks are here, or no more will come."""
 
     def __init__(
-        self, descriptor: Descriptor, room: Draft | BlockRange, on_block: Callable[[int], None]
+        self, descriptor: Descriptor, room: Draft | BlockRange, on_block: Callable[[str, int], None]
     ) -> None:
         self.descriptor = descriptor
         self.room = room
-        self.on_block = on_block  # It is given the length of each that arrives.
+        self.on_block = (
+            on_block  # It is given the download's ``source``, and the length of each that arrives.
+        )
         self.ended = trio.Event()
         self.ending: Ending = None  # Why the holder stopped, if that may be about this object.
         self.senders: dict[str, int] = {}  # The bytes that came from each node.
@@ -55,6 +57,7 @@ class BlockDownload:
     def __init__(self, sources: Sources, parts: Sequence[Part], holder: Peer, *, urgent: bool) -> None:
         self.parts = parts
         self.holder = holder
+        self.source = holder.name  # For progress: the holder or, once it has failed, whoever sent last.
         self._sources = sources
         self._urgent = urgent
         self._numbering = Numbering([part.descriptor.size for part in parts])
@@ -218,17 +221,19 @@ class BlockDownload:
             self._order.link.send(Unwant(self._order.token, runs_of(blocks)))
 
     def _spares_holder(self) -> bool:
-        """While the neighbours keep up with what its order did, it sends a block twice only if they cannot."""
+        """While some neighbour keeps up with the holder, that is asked only for what they cannot send."""
+        neighbours = [pull.peer for name, pull in self._pulls.items() if name in self._neighbours]
         if self._is_piece:
-            return any(name in self._neighbours for name in self._pulls)
-        if self._order_pace_s is None:
-            return False
-        paces = [
-            self._sources.pace(pull.peer) for name, pull in self._pulls.items() if name in self._neighbours
-        ]
-        return any(
-            pace.seconds_for(limits.BLOCK_BYTES) < max(2 * self._order_pace_s, _QUICK_S) for pace in paces
-        )
+            return bool(neighbours)
+        holder_s = self._order_pace_s
+        if holder_s is None:
+            # We came too late to be dealt a block. Those that were may be slow, and have nothing to show yet.
+            holder_s = self._block_s(self.holder)
+            neighbours = [peer for peer in neighbours if self._planner.has_offers(peer.name)]
+        return any(self._block_s(peer) < max(2 * holder_s, _QUICK_S) for peer in neighbours)
+
+    def _block_s(self, peer: Peer) -> float:
+        return self._sources.pace(peer).seconds_for(limits.BLOCK_BYTES)
 
     @property
     def _is_beside_holders(self) -> bool:
@@ -364,8 +369,10 @@ class BlockDownload:
         if part.ended.is_set():
             return
         part.senders[name] = part.senders.get(name, 0) + len(data)
+        if self._order is None:
+            self.source = name
         part.room.accept(index, data, checksum, aside=aside)
-        part.on_block(len(data))
+        part.on_block(self.source, len(data))
         if not part.room.missing_count:
             self._end_part(place)
             self._grant_credit()

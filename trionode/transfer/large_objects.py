@@ -149,9 +149,9 @@ class LargeObjects:
         self.patching[arrival] = transit.lane.peer
         try:
             with arrival.scope:
-                await self._patcher.patch(
-                    arrival, transit.room, transit.lane.peer, partial(self._on_block, transit)
-                )
+                holder = transit.lane.peer
+                on_block = partial(self._on_block, transit, holder.name)
+                await self._patcher.patch(arrival, transit.room, holder, on_block)
         finally:
             del self.patching[arrival]
 
@@ -182,10 +182,10 @@ class LargeObjects:
         others = [peer for peer in self._observer.usable_holders(arrival) if peer is not holder]
         return self._sources.random.sample(others, min(len(others), limits.MORE_HOLDERS))
 
-    def _on_block(self, transit: _Transit, size: int) -> None:
+    def _on_block(self, transit: _Transit, source: str, size: int) -> None:
         if not transit.room.missing_count:
             return  # The last of it counts once it is sealed.
-        self._observer.advanced(transit.arrival, transit.lane.peer.name, transit.room.done_bytes)
+        self._observer.advanced(transit.arrival, source, transit.room.done_bytes)
         if not transit.is_on_disk:
             transit.lighten(size)
             if transit.lane.queue and transit.lane.takes_large:
@@ -200,7 +200,7 @@ class LargeObjects:
                     await part.ended.wait()
                     await transit.turn.wait()
                     arrival.download = arrival.turn = None
-                    await self._report(arrival, part, transit.lane.peer)
+                    await self._report(arrival, part, download)
         except Exception as error:
             self._fail(arrival, error)
         if arrival.ended:
@@ -212,8 +212,9 @@ class LargeObjects:
         transit.lighten(transit.weight)
         self._advance(transit.lane)
 
-    async def _report(self, arrival: Arrival, part: Part, holder: Peer) -> None:
+    async def _report(self, arrival: Arrival, part: Part, download: BlockDownload) -> None:
         room = part.room
+        holder = download.holder
         if isinstance(part.ending, ErrorReport):
             raise part.ending.exception()
         if isinstance(room, Draft) and (room.error is not None or not room.missing_count):
@@ -234,7 +235,7 @@ class LargeObjects:
         if room.missing_count:
             self._observer.returned([arrival], holder, part.ending)
         else:
-            self._observer.arrived([arrival], holder.name)
+            self._observer.arrived([arrival], download.source)
 
     async def _seal(self, arrival: Arrival, draft: Draft) -> BadBlockError | CorruptObjectError | None:
         """Make the draft a copy, once its file has caught up. If its bytes are wrong, close it and say why."""

@@ -95,6 +95,9 @@ class Planner:
     def count_asked(self, name: str) -> int:
         return len(self._sources[name].asked)
 
+    def has_offers(self, name: str) -> bool:
+        return bool(self._sources[name].offers)
+
     def has_most(self, name: str) -> bool:
         """Whether this is a source, and offers more than half of what is missing."""
         source = self._sources.get(name)
