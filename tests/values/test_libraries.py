@@ -1,5 +1,9 @@
 """pandas and Arrow values are views of the store too."""
 
+import subprocess
+import sys
+import types
+
 import numpy as np
 import pytest
 
@@ -43,3 +47,25 @@ def test_an_arrow_table_is_a_view_and_a_slice_leaves_the_rest_behind():
     kind, meta, data = store(table.slice(1001, 10))
     assert len(data) < 4096
     assert decode(kind, meta, data).equals(table.slice(1001, 10))
+
+
+def test_a_class_whose_module_is_imported_on_demand_goes_by_name():
+    program = """
+import sys, numpy as np
+from trionode.values import encode
+assert "numpy.rec" not in sys.modules
+sys.stdout.buffer.write(encode(np.ones(2, "i4,f8").view(np.recarray)).to_bytes())
+"""
+    stored = subprocess.check_output([sys.executable, "-c", program])
+    assert b"recarray" in stored
+    assert b"__getattribute__" not in stored  # One of its methods, which would be there if it went by value.
+
+
+def test_a_pickle_that_names_a_missing_module_says_what_to_do(monkeypatch):
+    library = types.ModuleType("only_at_home")
+    exec("class Thing: pass", vars(library))
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, library.__name__, library)
+        stored = store(library.Thing())
+    with pytest.raises(ModuleNotFoundError, match="Make it importable here"):
+        decode(*stored)

@@ -43,6 +43,12 @@ def decode(
     token = current_load.set(load)
     try:
         return paced_pickle.loads(view[:head_size], buffers=load.buffers())
+    except ModuleNotFoundError as error:
+        error.add_note(
+            "The object is a pickle that names this module. Make it importable here, "
+            "or have the object's maker store plain data, such as arrays and dicts."
+        )
+        raise
     finally:
         current_load.reset(token)
 

@@ -157,6 +157,8 @@ def klass(address: Address, key: str, make: Callable[..., type], args: tuple[obj
         made = _original(address)
     if not isinstance(made, type):
         made = make(*args)
+        if made.__module__ == "numpy.rec":  # The first release took NumPy's recarray for the user's own.
+            return typing.cast(type, getattr(importlib.import_module("numpy.rec"), made.__name__))
         classes[key] = made
         copies[made] = address
         class_builder.built.add(made)

@@ -1,5 +1,6 @@
 """Where code comes from, and what it refers to."""
 
+import contextlib
 import dis
 import enum
 import functools
@@ -130,7 +131,16 @@ def goes_by_name(obj: Any) -> bool:
         return is_installed(obj.__name__) and sys.modules[obj.__name__] is obj
     if issubclass(type(obj), type) and is_written_in_c(obj):
         return True  # Some have no address, and cloudpickle knows those.
-    return is_installed(getattr(obj, "__module__", None)) and address_of(obj) is not None
+    home = getattr(obj, "__module__", None)
+    _import_if_lazy(home)
+    return is_installed(home) and address_of(obj) is not None
+
+
+def _import_if_lazy(name: object) -> None:
+    """A library may give a class a home that it imports only on demand, as NumPy does with ``numpy.rec``."""
+    if isinstance(name, str) and name not in sys.modules and is_installed(name.partition(".")[0]):
+        with contextlib.suppress(Exception):  # The home is made up, so the class travels by value.
+            importlib.import_module(name)
 
 
 def is_written_in_c(cls: type) -> bool:
