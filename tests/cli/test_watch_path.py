@@ -38,7 +38,7 @@ def test_a_model_is_shipped_and_a_killed_watch_catches_up(alpha):
     with started("watch", "model", "-o", "out", "--exec", command):
         eventually_blocking(lambda: ran() == "11")
         alpha.call("put_path", make(Path("next"), {"w": b"2", "same": b"x"}), name="model", replace=True)
-        eventually_blocking(lambda: ran() == "112" and not list(Path().glob(".trionode-*")))
+        eventually_blocking(lambda: ran() == "112" and not list(Path().glob(".trionode-exec-*")))
     assert identity(Path("out/same")) == before
 
 
@@ -63,6 +63,31 @@ async def watching(node, command=LOG):
 
 async def publish(node, text):
     await node.put_path(make(Path("in"), {"w": text}), name="model", replace=True)
+
+
+async def test_a_folder_with_other_files_is_refused_until_it_is_the_watchs_own(node):
+    await publish(node, b"1")
+    make(Path("out"), {"w": b"0", "notes": b"mine"})
+    with pytest.raises(CommandError, match=r"1 file that model lacks, such as 'notes'.*-o out/current"):
+        await watch.callback(node, "model", "out", None, False)
+    assert read(Path("out")) == {"w": b"0", "notes": b"mine"}
+
+    Path("out/notes").unlink()
+    async with watching(node):
+        await eventually(lambda: ran() == "1")
+    assert Path(".trionode-followed-762069bc07a6e1b5").exists()  # Later releases look for this very name.
+
+    await node.put_path(make(Path("renamed"), {"v": b"2"}), name="model", replace=True)
+    async with watching(node, None):
+        await eventually(Path("out/v").exists)
+    assert read(Path("out")) == {"v": b"2"}
+
+
+async def test_a_watch_says_that_it_waits_for_a_name_that_does_not_exist(node, capfd):
+    async with watching(node):
+        await printed(capfd, "no object is named 'model' yet")
+        await publish(node, b"1")
+        await eventually(lambda: ran() == "1")
 
 
 async def printed(capfd, text):

@@ -1,6 +1,5 @@
 """``watch --exec``: a shell command that is due from a change of a path until it has succeeded."""
 
-import hashlib
 import os
 import signal
 import sys
@@ -10,6 +9,7 @@ from pathlib import Path
 import trio
 
 from ..concurrency import open_background
+from .followed_folder import mark_beside
 from .output import note
 from .save import make_folder
 
@@ -28,8 +28,7 @@ class ChangeCommand:
     def __init__(self, command: str, path: Path, as_json: bool) -> None:
         self._command = command
         self._as_json = as_json
-        digest = hashlib.sha256(os.fsencode(path.name)).hexdigest()  # The name may be as long as any can be.
-        self._mark = path.absolute().parent / f".trionode-exec-due-{digest[:16]}"
+        self._mark = mark_beside(path, "exec-due")
         self._was_due = False
 
     def expect_change(self) -> None:

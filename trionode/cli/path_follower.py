@@ -13,6 +13,7 @@ import trio
 from ..errors import ConfigError, TrionodeError
 from .change_command import ChangeCommand
 from .error_report import CommandError, describe_error
+from .followed_folder import FollowedFolder
 from .object_info import announce, describe
 from .output import note
 from .save import to_path
@@ -38,6 +39,7 @@ class PathFollower:
         self._path = path
         self._as_json = as_json
         self._command = None if command is None else ChangeCommand(command, Path(path), as_json)
+        self._folder = FollowedFolder(path, name)
         self._has_saved = False
         self._warning = ""  # The last one about the current version.
 
@@ -60,6 +62,8 @@ class PathFollower:
         """False if this version should be tried again. Otherwise its ref has been released."""
         try:
             info = await describe(self._session, ref, self._name)
+            if info.kind == "folder" and not self._has_saved:
+                await self._folder.check_nothing_is_lost(self._session, ref)
             before = _identity(self._path)
             if self._command is not None:
                 self._command.expect_change()
@@ -77,6 +81,8 @@ class PathFollower:
                 ref.release()
             return is_hopeless
         self._has_saved = True
+        if info.kind == "folder":
+            self._folder.note_saved()
         ref.release()  # Otherwise a deleted object would live until the next version.
         await announce(info, self._path, self._as_json)
         if self._command is not None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 import trio
 
-from ...concurrency import for_each
+from ...concurrency import run_together
 from ...errors import PeerUnreachableError
 from ...store.copy import format_size
 from ...wire.status import NodeStatus
@@ -73,7 +73,7 @@ async def _show_live(session: "Session", nodes: Sequence[NodeStatus]) -> None:
         await _keep_drawing(session, nodes)
 
     with _whole_screen(), trio.CancelScope() as showing:
-        await for_each([leave_on_q, draw], lambda half: half())
+        await run_together(leave_on_q, draw)
 
 
 async def _keep_drawing(session: "Session", nodes: Sequence[NodeStatus]) -> None:
@@ -103,7 +103,7 @@ async def _next_status(session: "Session") -> Sequence[NodeStatus]:
         await _draw([_title(f"waiting for {node_name(session)}")])
 
     with trio.CancelScope() as asking:
-        await for_each([ask, say_if_late], lambda half: half())
+        await run_together(ask, say_if_late)
     return nodes
 
 
