@@ -57,3 +57,12 @@ def test_a_poll_does_not_wait_for_a_name(session):
     session.put(1, name="polled")
     assert session.get("polled", wait=True, timeout=0) == 1
     session.delete("polled")
+
+
+def test_a_poll_may_have_progress():
+    steps = []
+    with blocking.open_node() as node:
+        ref = node.put(b"here")
+        assert node.get(ref, timeout=0, progress=steps.append) == b"here"
+        assert node.get_many([ref], timeout=0, progress=steps.append) == [b"here"]
+    assert steps[-1].done_bytes == 4

@@ -280,10 +280,9 @@ class Session(SessionBase):
                 ``WorkerCrashedError``, ``TaskTimeoutError``, ``TaskCancelledError`` or ``UnschedulableError``.
             TimeoutError: ``timeout`` ran out.
         """
-        if progress is None:
-            result = self._try_get(obj, keys, rows, wait, copy, timeout)
-            if result is not NEEDS_LOOP:
-                return result
+        result = self._try_get(obj, keys, rows, wait, copy, progress, timeout)
+        if result is not NEEDS_LOOP:
+            return result
         keys = self._drawn(keys)
         return self._run(
             lambda session: session.get(obj, keys=keys, rows=rows, wait=wait, copy=copy, progress=progress),
@@ -342,10 +341,9 @@ class Session(SessionBase):
             TrionodeError: Whatever ``get`` would raise for one of them.
             TimeoutError: ``timeout`` ran out.
         """
-        if progress is None:
-            result = self._try_get_many(objs, copy, timeout)
-            if result is not NEEDS_LOOP:
-                return result
+        result = self._try_get_many(objs, copy, progress, timeout)
+        if result is not NEEDS_LOOP:
+            return result
         objs = self._drawn(objs)
         return self._run(lambda session: session.get_many(objs, copy=copy, progress=progress), timeout)
 

@@ -14,6 +14,7 @@ from .. import limits
 from ..api import get, put
 from ..api.checks import ErrorTypes, check_name
 from ..api.context import Obj
+from ..api.progress import ProgressCallback
 from ..api.ref import Ref
 from ..api.session import Session
 from ..api.task_options import TaskOptions
@@ -135,14 +136,15 @@ class SessionBase:
         rows: slice | None,
         wait: bool,
         copy: bool,
+        progress: ProgressCallback | None,
         timeout: float | None,
     ) -> Any:
         """``wait`` makes no difference here, since a name that is missing goes the usual way."""
         context = self._current_portal(timeout).session._context
         context.host.burst.end()
         contents = None
-        if keys is not None or rows is not None:
-            pass  # A part always needs the event loop.
+        if keys is not None or rows is not None or progress is not None:
+            pass  # These always need the event loop.
         elif isinstance(obj, str):
             contents = context.host.get_directly(check_name(obj), may_wait=_is_patient(timeout))
         elif context.owns(obj):
@@ -151,14 +153,18 @@ class SessionBase:
             return get.decode(context, contents, copy)
         if timeout == 0:
             keys = self._drawn(keys)
-            return self._run(lambda session: polls.get(session, obj, keys, rows, wait, copy), polls.ANSWER_S)
+            return self._run(
+                lambda session: polls.get(session, obj, keys, rows, wait, copy, progress), polls.ANSWER_S
+            )
         return NEEDS_LOOP
 
-    def _try_get_many(self, objs: Iterable[Obj], copy: bool, timeout: float | None) -> list[Any]:
+    def _try_get_many(
+        self, objs: Iterable[Obj], copy: bool, progress: ProgressCallback | None, timeout: float | None
+    ) -> list[Any]:
         if timeout != 0:
             return NEEDS_LOOP  # type: ignore[no-any-return]
         objs = self._drawn(objs)
-        return self._run(lambda session: polls.get_many(session, objs, copy), polls.ANSWER_S)
+        return self._run(lambda session: polls.get_many(session, objs, copy, progress), polls.ANSWER_S)
 
     def _try_submit(
         self,

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from ..api.checks import check_count, check_many
 from ..api.context import Obj
+from ..api.progress import ProgressCallback
 from ..api.ref import Ref
 from ..api.session import Session
 from ..errors import ObjectNotFoundError
@@ -19,13 +20,19 @@ ANSWER_S = 1.0  # The time limit of a poll, which a frozen host or a long transf
 
 
 async def get(
-    session: Session, obj: Obj, keys: Iterable[Any] | None, rows: slice | None, wait: bool, copy: bool
+    session: Session,
+    obj: Obj,
+    keys: Iterable[Any] | None,
+    rows: slice | None,
+    wait: bool,
+    copy: bool,
+    progress: ProgressCallback | None,
 ) -> Any:
     if not isinstance(obj, str):
         await _require_ended(session, [obj], 1)
-        return await session.get(obj, keys=keys, rows=rows, copy=copy)
+        return await session.get(obj, keys=keys, rows=rows, copy=copy, progress=progress)
     try:
-        return await session.get(obj, keys=keys, rows=rows, copy=copy)
+        return await session.get(obj, keys=keys, rows=rows, copy=copy, progress=progress)
     except ObjectNotFoundError:
         if wait:
             _note_poll(session, is_in_vain=True)
@@ -33,11 +40,13 @@ async def get(
         raise
 
 
-async def get_many(session: Session, objs: Iterable[Obj], copy: bool) -> list[Any]:
+async def get_many(
+    session: Session, objs: Iterable[Obj], copy: bool, progress: ProgressCallback | None
+) -> list[Any]:
     objs = list(check_many(objs, "get_many takes a list of refs or names"))
     refs = [obj for obj in objs if not isinstance(obj, str)]
     await _require_ended(session, refs, len(refs))
-    return await session.get_many(objs, copy=copy)
+    return await session.get_many(objs, copy=copy, progress=progress)
 
 
 async def wait(session: Session, refs: Iterable[Ref[T]], count: int) -> tuple[list[Ref[T]], list[Ref[T]]]:
