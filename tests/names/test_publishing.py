@@ -229,3 +229,12 @@ async def test_a_closed_inbox_leaves_nothing_behind():
                     await node.push(await node.put(number), receiver.name, inbox=f"reply/{number}")
                     assert await receiver.get(await anext(refs)) == number
         await eventually(lambda: not any(receiver._parts.inboxes._delivered.values()))
+
+
+async def test_a_missing_name_with_names_under_it_says_so():
+    async with trionode.open_node() as node:
+        await node.put(1, name="sales/2024")
+        with pytest.raises(trionode.ObjectNotFoundError, match="under it, such as 'sales/2024'"):
+            await node.get("sales")
+        with pytest.raises(trionode.ObjectNotFoundError, match="named 'sale': see"):
+            await node.get("sale")

@@ -43,3 +43,10 @@ async def test_cached_copies_behind_many_kept_ones_go_in_their_order_of_use():
             await b.get(ref)
         kept.append(await b.put(bytes(40 * KiB)))
         assert in_memory(b, cached) == [True, False, True]
+
+
+async def test_a_refusal_points_to_the_file_system_when_that_set_the_budget(tmp_path, monkeypatch):
+    monkeypatch.setattr("trionode.store.disk.files.FolderDisk.free_bytes", lambda self: 100 * KiB)
+    async with trionode.open_node(data_dir=tmp_path) as node:
+        with pytest.raises(trionode.StoreFullError, match=r"80\.0 KiB in use.*its file system"):
+            await node.put(bytes(200 * KiB), name="x")

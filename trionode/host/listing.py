@@ -70,7 +70,7 @@ class ListingCalls:
     def _history(self, name: str) -> list[Row]:
         current = self._table.resolve(name)
         if current is None:
-            raise not_found(name)
+            raise not_found(self._table, name)
         return [self._row(name, version) for version in kept_versions(current)]
 
     def _row(self, name: str, version: KeptVersion) -> Row:

@@ -22,7 +22,12 @@ from .history import check_new_metadata, kept_versions, state_bytes, versions_in
 from .table import NameTable, check, labels, winner
 
 
-def not_found(name: str) -> ObjectNotFoundError:
+def not_found(table: NameTable, name: str) -> ObjectNotFoundError:
+    for under, _ in table.page(name.rstrip("/") + "/", "", 1):  # As for a dataset that fsspec wrote.
+        return ObjectNotFoundError(
+            f"no object is named {name!r}, but there are names under it, such as {under!r}: "
+            "each is an object of its own, and `ls` lists them"
+        )
     return ObjectNotFoundError(
         f"no object is named {name!r}: see `ls`. To wait for a name, give get wait=True (--wait)"
     )
@@ -106,7 +111,7 @@ class NameService:
             if version is not None and (version.writer, version.serial) != unlike:
                 return version
             if not wait:
-                raise not_found(name)
+                raise not_found(self.table, name)
             await self._watchers.wait(name)
 
     async def is_stale(self, name: str, version: Version) -> bool:

@@ -243,9 +243,15 @@ class RoomMaker:
         return await self._users.give_up_lineage(1 + size // 8, helps)
 
     def refusal(self, size: int) -> StoreFullError:
-        return StoreFullError(
+        text = (
             f"no room for {format_size(size)}: memory has {format_size(self._table.memory_used)} of "
             f"{format_size(self._table.budget_bytes)} in use{self._users.describe_readers()}, and "
             f"{self._space.describe()}. Release refs and views, delete names, "
             "or raise memory= or disk= (--memory or --disk)"
         )
+        if self._space.has_default_budget:
+            text += (
+                ". The disk's budget is most of what its file system had free when the node started: "
+                "make room there, or use a larger one, and start the node again"
+            )
+        return StoreFullError(text)

@@ -106,3 +106,8 @@ def test_fsspecs_caches_can_stand_in_front(fs, tmp_path, cache):
     fs.pipe_file("d/data", DATA)
     with fsspec.open(f"{cache}::trionode://d/data", **{cache: {"cache_storage": str(tmp_path)}}) as file:
         assert file.read() == DATA
+
+
+def test_a_url_with_an_address_in_it_points_to_the_option(fs):
+    with pytest.raises(FileNotFoundError, match="storage_options"):
+        fs.open("trionode://b:7470/table")

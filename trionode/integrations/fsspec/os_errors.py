@@ -1,6 +1,7 @@
 """Libraries that open files catch ``OSError``, and choose what to do by its kind."""
 
 import errno
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -21,6 +22,8 @@ _NUMBERS: dict[type[errors.TrionodeError], int] = {
 
 def os_error(number: int, reason: str, path: str) -> OSError:
     """The number chooses the subclass, such as ``FileNotFoundError``."""
+    if number == errno.ENOENT and re.match(r"[^/]+:\d+/", path):
+        reason += '. A URL has no address in it: choose the node with storage_options={"node": ...}'
     return OSError(number, reason, f"trionode://{path}")
 
 

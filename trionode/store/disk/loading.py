@@ -42,6 +42,7 @@ async def load_earlier_run(writer: DiskWriter, run_thread: RunThread, budget_byt
         raise ConfigError(f"cannot read the data directory ({error.strerror}): {cure}") from error
     earlier = await run_thread(_take_over, writer, inventory)
     if budget_bytes is None:
+        writer.space.has_default_budget = True
         budget_bytes = int((free_bytes + writer.space.used_bytes) * _DEFAULT_SHARE)
     writer.space.budget_bytes = budget_bytes
     return earlier

@@ -15,6 +15,7 @@ class DiskSpace:
 
     def __init__(self) -> None:
         self.budget_bytes = 0
+        self.has_default_budget = False  # Then it is the file system that bounds it, and no option.
         self.used_bytes = 0
         self._last_number = 0
         self._dead: deque[DeadFile] = deque()  # A file adds itself, from whichever thread lets go of it last.
