@@ -8,7 +8,8 @@ MiB = 1 << 20
 GiB = 1 << 30
 TiB = 1 << 40
 
-# Formats. Changing these changes the wire protocol and the data directory.
+# Formats. Changing these changes the wire protocol and the data directory. Peers also enforce some of the
+# limits further down, and tests/test_formats.py lists those.
 
 BLOCK_BYTES = MiB  # one checksum and one chunk; smaller is slower, larger delays control frames
 SMALL_BYTES = 64 * KiB  # below this, a copy costs less than a lease, and objects travel in batches

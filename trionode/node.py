@@ -50,7 +50,6 @@ class Node(Session):
         self.address = parts.cluster.me.address
         self._parts = parts
         self._inspector = parts.inspector
-        self._settings = settings
         self._local_address = local_address  # what a process on this machine dials
 
     def __repr__(self) -> str:

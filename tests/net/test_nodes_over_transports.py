@@ -8,6 +8,7 @@ from tests.support.clusters import free_port, proxied_pair, random_bytes
 from tests.support.nginx import run_nginx
 from tests.support.sessions import connect_by_socket
 from tests.support.waiting import wait_alive
+from trionode.node import check_options
 
 DATA = random_bytes(3 * MiB + 5)
 
@@ -55,7 +56,7 @@ async def test_what_an_eavesdropper_sees(tls):
         await near.push(ref, "far")
         assert await far.get(ref) == DATA[::-1]
         assert (proxy.connections > 1) == tls  # TLS cannot go on after damage; a plain link asks again
-        assert SECRET not in repr([near, far, near._settings])
+        assert SECRET not in repr([near, far, check_options(secret=SECRET)])
 
 
 async def test_through_nginx_under_a_prefix_and_its_own_certificate(tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ from itertools import pairwise
 import trio
 
 from .. import delta, limits
-from ..concurrency import for_each
+from ..concurrency import run_together
 from ..errors import CorruptObjectError, LimitError, PeerUnreachableError, ProtocolError
 from ..mesh.peer import Peer, Timing
 from ..net.addresses import is_loopback_host
@@ -169,7 +169,7 @@ class PatchApplier:
                 if use is not None:
                     await use(pieces[-1])
 
-        await for_each([start_fetches, use_pieces], lambda task: task())
+        await run_together(start_fetches, use_pieces)
         self._keep(step, pieces)
         return pieces
 
