@@ -1,25 +1,32 @@
 """Kills a node at random moments, and checks after each restart that all it acknowledged is there, whole.
 
 python -m tools.crash [--kills 200] [--seed N]
+
+A round that hangs fails the run, which then prints what each thread of this process and of the node is doing.
 """
 
 import argparse
+import faulthandler
 import itertools
 import logging
 import multiprocessing
+import os
 import random
 import secrets
 import shutil
+import signal
+import sys
 import tempfile
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 
@@ -29,6 +36,8 @@ from trionode.wire.client_messages import RollBack, RolledBack
 _WRITERS, _NAMES_EACH = 3, 4
 _MEMORY = 6 << 20
 _SIZES = (0, 100, 100, 60_000, 70_000, 70_000, 1 << 20, 2_500_000, 9 << 20)  # the last goes straight to disk
+# A round takes under a second. This is less than peer_timeout, so that a wait for that is caught too.
+_HANG_S = 25
 
 Value = tuple[int, int]  # a seed and a size
 History = tuple[Value, ...]  # the newest first; empty for a name that is deleted
@@ -50,15 +59,39 @@ def _serve(folder: Path, secret: str, pipe: Connection, parents_end: Connection)
         pipe.poll(None)  # until the parent is gone
 
 
+def _fail_with_stacks(*signal_arguments: object) -> NoReturn:
+    """It exits at once, since an exception would have to wait for the threads that hang."""
+    print(f"a round has hung for {_HANG_S} s", file=sys.stderr)
+    _show_kernel_waits("this process", os.getpid())
+    faulthandler.dump_traceback()
+    for victim in multiprocessing.active_children():
+        _show_kernel_waits("the node", victim.pid)
+        os.kill(victim.pid, signal.SIGUSR1)
+        victim.join(1)
+        victim.kill()
+    os._exit(1)
+
+
+def _show_kernel_waits(label: str, pid: int) -> None:
+    """These tell a slow disk from a slow program. Only Linux has them."""
+    waits = []
+    with suppress(OSError):
+        waits += [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/wchan")]
+    print(f"\nthe threads of {label}, which wait in {waits}:", file=sys.stderr, flush=True)
+
+
 class Trial:
     def __init__(self, folder: Path, seed: int) -> None:
         self.counts = Counter[str]()
+        self.longest_round_s = 0.0
         self._folder, self._random, self._secret = folder, random.Random(seed), secrets.token_urlsafe(24)
         self._names = [[f"{writer}/{n}" for n in range(_NAMES_EACH)] for writer in range(_WRITERS)]
         # What each name may hold: the last acknowledged history, and any change that a kill cut short.
         self._possible: dict[str, list[History]] = {name: [()] for name in itertools.chain(*self._names)}
 
     def run(self, kills: int) -> None:
+        signal.signal(signal.SIGALRM, _fail_with_stacks)
+        faulthandler.register(signal.SIGUSR1)  # Each victim inherits this.
         for kill in range(kills):
             if kill % 10 == 0:
                 with self._victim():
@@ -76,6 +109,8 @@ class Trial:
         ours, theirs = multiprocessing.Pipe()
         arguments = self._folder, self._secret, theirs, ours
         process = multiprocessing.get_context("fork").Process(target=_serve, args=arguments)
+        started_at = time.monotonic()
+        signal.alarm(_HANG_S)  # A watching thread would make the fork unsafe.
         process.start()
         theirs.close()
         try:
@@ -84,6 +119,8 @@ class Trial:
             process.kill()
             process.join()
             ours.close()
+            signal.alarm(0)
+            self.longest_round_s = max(self.longest_round_s, time.monotonic() - started_at)
 
     def _check(self, address: str) -> None:
         with blocking.connect(address, secret=self._secret) as client:
@@ -100,7 +137,7 @@ class Trial:
                 large.update(info.id for info in infos if info.size >= 1 << 16)
                 self._possible[name] = [found]
             files = len(large)
-            deadline = time.monotonic() + 60
+            deadline = time.monotonic() + _HANG_S / 2
             while len(left := list((self._folder / "objects").iterdir())) != files:
                 assert time.monotonic() < deadline, f"{files} large objects, and these files: {left}"
                 time.sleep(0.01)
@@ -167,8 +204,10 @@ def main() -> None:
     print(f"seed {options.seed}; a failure leaves the data directory in {folder}", flush=True)
     trial = Trial(folder, options.seed)
     trial.run(options.kills)
+    signal.alarm(_HANG_S)
     shutil.rmtree(folder)
     print("nothing was lost:", ", ".join(f"{count} {what}" for what, count in trial.counts.items()))
+    print(f"the longest round took {trial.longest_round_s:.1f} s")
 
 
 if __name__ == "__main__":
