@@ -1,0 +1,7 @@
+"""Fuzzes each of our parsers with atheris: any input parses, or raises our own error.
+
+    pip install atheris torch
+    python -m tools.fuzz [TARGET...] [--seconds 180]
+
+An input that breaks the rule is printed and saved as ``crash-*`` in the working folder.
+"""
