@@ -94,12 +94,13 @@ def test_a_promise_is_kept_by_its_name_or_by_a_conflict_of_that_name():
 
 async def test_the_measure_of_messages_sees_what_a_server_remembers():
     async with trionode.open_node() as node:
+        await node.put(b"", name="first")  # With no name at all, no digests would be exchanged.
         before = await newcomer.measure(node.name, node.address)
         await node.put(b"", name="x" * 1000)
         await node.delete("x" * 1000)
         after = await newcomer.measure(node.name, node.address)
     assert 1000 < after.name_bytes - before.name_bytes < 1100
-    assert 1000 < after.link_bytes - before.link_bytes < 3000
+    assert 1000 < after.link_bytes - before.link_bytes < 1200
     assert after.arbiters == 1
 
 
