@@ -31,7 +31,7 @@ from typing import NoReturn
 import numpy as np
 
 from trionode import TrionodeError, blocking, limits
-from trionode.wire.client_messages import RollBack, RolledBack
+from trionode.wire.client_messages import AskCluster, ClusterStatus, RollBack, RolledBack
 
 _WRITERS, _NAMES_EACH = 3, 4
 _MEMORY = 6 << 20
@@ -136,11 +136,22 @@ class Trial:
                     assert data == _contents(*value), f"wrong bytes in {info}"
                 large.update(info.id for info in infos if info.size >= 1 << 16)
                 self._possible[name] = [found]
-            files = len(large)
-            deadline = time.monotonic() + _HANG_S / 2
-            while len(left := list((self._folder / "objects").iterdir())) != files:
-                assert time.monotonic() < deadline, f"{files} large objects, and these files: {left}"
-                time.sleep(0.01)
+            self._check_files(client, len(large))
+
+    def _check_files(self, client: blocking.Client, large_count: int) -> None:
+        """No file is left over. A node that had a peer also keeps bases, for peer_timeout, in case it is back."""
+        deadline = time.monotonic() + _HANG_S / 2
+        while True:
+            (node,) = client._run(lambda it: it._ask(AskCluster(largest=64), ClusterStatus), None).nodes
+            bases = [copy for copy in node.largest if copy.spare and copy.on_disk]
+            assert len(bases) <= len(self._possible), f"more bases than names: {bases}"
+            files = list((self._folder / "objects").iterdir())
+            if len(files) == large_count + len(bases):
+                return
+            assert time.monotonic() < deadline, (
+                f"{large_count} large objects, {len(bases)} bases, and {files}"
+            )
+            time.sleep(0.01)
 
     def _choose_change(
         self, session: blocking.Session, name: str, rng: random.Random, copies: int
