@@ -13,13 +13,15 @@ import atheris
 
 from tools import fuzz
 
-with atheris.instrument_imports(include=["trionode", "pathspec"]):
-    from trionode.errors import TrionodeError
-
-    from .targets import TARGETS
+_INSIDE = "--inside"  # That process must not import trionode before it is instrumented, which takes seconds.
 
 
 def run_here(name, corpus, seconds):
+    with atheris.instrument_imports(include=["trionode", "pathspec"]):
+        from trionode.errors import TrionodeError
+
+        from .targets import TARGETS
+
     logging.disable(logging.WARNING)  # Each damaged input would log one.
     target, samples = TARGETS[name]
     for number, sample in enumerate(samples()):
@@ -39,7 +41,7 @@ def run_apart(name, seconds):
     with tempfile.TemporaryDirectory() as folder:
         corpus = Path(folder, "corpus")
         corpus.mkdir()
-        command = [sys.executable, "-m", "tools.fuzz", name, f"--seconds={seconds}", f"--corpus={corpus}"]
+        command = [sys.executable, "-m", "tools.fuzz", _INSIDE, name, str(corpus), str(seconds)]
         environment = {**os.environ, "TMPDIR": folder}  # The process ends without tidying up.
         run = subprocess.run(
             command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
@@ -53,20 +55,22 @@ def run_apart(name, seconds):
 
 
 def main():
+    from .targets import TARGETS
+
     parser = argparse.ArgumentParser(
         prog="python -m tools.fuzz", description=fuzz.__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("targets", nargs="*", metavar="TARGET", help=", ".join(TARGETS))
     parser.add_argument("--seconds", type=int, default=180, help="for each target")
-    parser.add_argument("--corpus", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if unknown := set(args.targets) - set(TARGETS):
         parser.error(f"no such target: {', '.join(unknown)}")
-    if args.corpus:
-        run_here(args.targets[0], args.corpus, args.seconds)
     passed = [run_apart(name, args.seconds) for name in args.targets or TARGETS]
     sys.exit(passed.count(False))
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:2] == [_INSIDE]:
+        run_here(*sys.argv[2:])
+    else:
+        main()

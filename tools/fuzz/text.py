@@ -116,8 +116,9 @@ def preview_samples():
 
 def stacks(data):
     """A worker may be killed at any point of its dump, and the names in one are the user's."""
-    if data:
-        as_tracebacks(data.decode(errors="replace"))
+    dump = data.decode(errors="replace")
+    if dump.strip() and "\n\n\n" not in dump:  # faulthandler writes one empty line between threads.
+        as_tracebacks(dump)
 
 
 def stack_samples():

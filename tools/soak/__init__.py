@@ -10,4 +10,5 @@ It fails on a wrong byte, a lost acknowledged object, a call that hangs, a trace
 the deletes, a measure that grows from the second quarter to the last, or if no version travelled as a patch.
 
 It runs in a private network, keeps its files under $TMPDIR, and fails before it has 4 GB of memory or 5 GB of disk.
+It writes and deletes gigabytes a minute. TMPDIR=/dev/shm spares the disk that, and the files then count as memory.
 """

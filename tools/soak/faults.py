@@ -18,7 +18,7 @@ class Faults:
         self._counts = counts
         # Four servers and three ways, so each server meets each way.
         self._next_to_restart = itertools.cycle([server for server in servers if server.name != STEADY])
-        self._ways_to_end = itertools.cycle([_stop, _terminate, _kill])
+        self._ways_to_end = itertools.cycle([_kill, _stop, _terminate])
 
     async def run(self, deadline):
         while trio.current_time() < deadline:

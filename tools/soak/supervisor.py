@@ -1,7 +1,6 @@
 """Keeps a run from harming the machine. It is a process of its own, so it works even if the run's loop is stuck."""
 
 import os
-import resource
 import subprocess
 import time
 from contextlib import suppress
@@ -10,9 +9,11 @@ from typing import NamedTuple
 
 import psutil
 
+from trionode.store.disk.spill_folder import _is_in_memory
+
 _LOOK_S = 1.0
 _DYING_S = 30.0
-_BLOCK_BYTES = 512  # The unit of ``st_blocks`` and ``ru_oublock``.
+_BLOCK_BYTES = 512  # The unit of ``st_blocks``.
 
 # The kernel kills the command if the supervisor dies, and chooses it first if the machine runs out of memory.
 _TETHER = ["setpriv", "--pdeathsig=KILL", "choom", "-n", "1000", "--"]
@@ -36,12 +37,15 @@ def supervise(command, folder, bounds):
     """
     started_at = time.monotonic()
     peak = Bounds(0, 0, 0, 0)
+    written_bytes = 0
     # It needs a session of its own. If a process group that has a frozen process loses its parent, the kernel
     # sends SIGHUP to the whole group, which would otherwise include whatever started the run.
     process = psutil.Popen([*_TETHER, *command], stdin=subprocess.DEVNULL, start_new_session=True)
     try:
         while True:
-            used = _measure(_family(process), folder, time.monotonic() - started_at)
+            family = _family(process)
+            written_bytes = max(written_bytes, _written_bytes(family))
+            used = _measure(family, folder, time.monotonic() - started_at)
             peak = Bounds(*map(max, peak, used))
             for what, amount, bound in zip(Bounds._fields, used, bounds, strict=True):
                 if amount > bound:
@@ -50,7 +54,6 @@ def supervise(command, folder, bounds):
                 return process.wait(_LOOK_S)
     finally:
         _end(process)
-        written_bytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_oublock * _BLOCK_BYTES
         print(
             f"at most {peak.memory_bytes / 1e9:.2f} GB of memory, {peak.disk_bytes / 1e9:.2f} GB of disk and "
             f"{peak.processes} processes; {written_bytes / 1e9:.1f} GB written in {peak.seconds:.0f} s"
@@ -93,7 +96,19 @@ def _measure(processes, folder, seconds):
                 sizes = shared_memory if target.startswith("/memfd:") else deleted_files
                 sizes[status.st_dev, status.st_ino] = status.st_blocks * _BLOCK_BYTES
     memory_bytes += sum(shared_memory.values())
-    return Bounds(memory_bytes, folder_bytes(folder) + sum(deleted_files.values()), len(processes), seconds)
+    disk_bytes = folder_bytes(folder) + sum(deleted_files.values())
+    if _is_in_memory(folder):
+        memory_bytes += disk_bytes
+    return Bounds(memory_bytes, disk_bytes, len(processes), seconds)
+
+
+def _written_bytes(processes):
+    """Each one's count includes those of its children that have ended."""
+    total = 0
+    for process in processes:
+        with suppress(psutil.Error):
+            total += process.io_counters().write_bytes
+    return total
 
 
 def _nameless_files(pid):
