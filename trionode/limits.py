@@ -77,6 +77,7 @@ QUEUED_PUSHES = 2_000_000  # callers wait beyond
 RETRY_MAX_S = 60.0  # the longest pause before a repair, or a write to a failing disk, is tried again
 DISK_PATIENCE_MIN_S = 3.0  # however short peer_timeout is: a healthy but busy disk can take this long
 IDLE_MEMORY_S = 5.0  # freed memory stays warm this long, because fresh pages cost more than a copy
+HEAP_TRIM_S = 15.0  # `trionode run` gives back its free heap this often; that takes milliseconds
 NEXT_VERSION_S = 120.0  # after a name is replaced, enough of it stays warm this long for the next version
 
 # Tasks.

@@ -71,3 +71,9 @@ def anonymous_bytes(pid: int) -> int:
     except (OSError, ValueError):
         return 0
     return (resident - shared) * mmap.PAGESIZE
+
+
+def trim_heap() -> None:
+    """Give the memory that ``malloc`` has kept back to the system."""
+    if LINUX and hasattr(libc, "malloc_trim"):  # Only glibc has it, or keeps so much in the first place.
+        libc.malloc_trim(0)

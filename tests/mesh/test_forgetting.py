@@ -158,6 +158,13 @@ async def test_a_disk_that_fails_is_reported_and_tried_again_and_the_record_ends
         pass
 
 
+def test_a_saved_absence_that_no_message_could_hold_is_damage():
+    table = AbsenceTable()
+    table.merge(Absence("x", 2**64 + 1, (), 100), 0)
+    with pytest.raises(ValueError, match="too large"):
+        AbsenceTable().load(table.pack(), 0)
+
+
 def test_absences_converge_in_any_order_and_are_bounded(monkeypatch):
     events = [Absence("x", serial, (f"host:{serial}",), 100) for serial in (1, 2, 3)]
     for order in itertools.permutations(events):

@@ -111,6 +111,7 @@ def test_a_volume_that_is_writable_but_not_owned_will_do(tmp_path):
     [
         ("trionode.json", '{"format": 2}', "upgrade trionode"),
         ("trionode.json", "{", "damaged"),
+        ("trionode.json", '{"format": 1, "node": "\\ud83d"}', "damaged"),
         ("thesis.tex", "mine", "has other files"),
     ],
 )
@@ -122,6 +123,16 @@ async def test_a_folder_that_is_not_ours_is_refused_untouched(tmp_path, file, te
         async with trionode.open_node(data_dir=tmp_path):
             pass
     assert snapshot(tmp_path) == before and tmp_path.stat().st_mode & 0o777 == 0o755
+
+
+async def test_an_index_whose_schema_is_damaged_is_refused(tmp_path):
+    async with trionode.open_node(data_dir=tmp_path) as node:
+        await node.put(1, name="x")
+    index = tmp_path / "index.sqlite"
+    index.write_bytes(index.read_bytes().replace(b"CREATE TABLE small", b"CREATE \xff\xff\xff\xff\xff small"))
+    with pytest.raises(ConfigError, match="cannot read the data directory"):
+        async with trionode.open_node(data_dir=tmp_path):
+            pass
 
 
 async def test_a_spill_folder_is_removed_by_the_next_node_only_once_its_own_is_dead(spills):

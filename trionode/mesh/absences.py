@@ -99,7 +99,13 @@ class AbsenceTable:
 
     def load(self, packed: bytes, now: float) -> None:
         """Raises ``ValueError`` if it is damaged."""
-        for absence, ends_at in _decode(packed):
+        try:
+            rows = _decode(packed)
+        except msgspec.DecodeError as error:
+            raise ValueError(str(error)) from None
+        for absence, ends_at in rows:
+            if absence.serial >= 2**63:  # JSON can hold it, but no message can.
+                raise ValueError(f"the serial of {absence.name!r} is too large")
             self.merge(replace(absence, remaining_s=_clamp(ends_at - now)), now)
 
 

@@ -7,6 +7,8 @@ from typing import Any
 import click
 import trio
 
+from ... import limits, linux
+from ...concurrency import open_background
 from ...errors import TrionodeError
 from ...net.addresses import DEFAULT_PORT, parse_address
 from ...web import open_status_server, parse_http_address, require_extra
@@ -93,11 +95,20 @@ async def run(
                 with contextlib.suppress(PipeClosed):
                     await say(f"{node.name} listening on {node.address}")
                 with serving:
-                    await serve_until_stopped(node)
+                    async with open_background() as background:
+                        background.start_soon(_keep_heap_trimmed)
+                        await serve_until_stopped(node)
                 if serving.cancelled_caught:
                     log.info("draining; a second signal exits at once")
                     await node.drain()
     return 0 if ready else INTERRUPTED
+
+
+async def _keep_heap_trimmed() -> None:
+    """Each thread that has handled blocks keeps megabytes. A node inside a program leaves that heap alone."""
+    while True:
+        await trio.sleep(limits.HEAP_TRIM_S)
+        linux.trim_heap()
 
 
 def _check(options: dict[str, Any], http: str | None) -> None:

@@ -1,13 +1,15 @@
 """Claims a data directory: private, locked, and of a format that we know."""
 
 import contextlib
-import json
 import os
 import shutil
 from pathlib import Path
 
+import msgspec
+
 from ...errors import ConfigError
 from ...values.paths.durable import sync_directory
+from ...wire.objects import NodeName
 from .folder_lock import LOCK_FILE, FolderLock
 
 FORMAT_VERSION = 1
@@ -16,6 +18,17 @@ _MARKER = "trionode.json"
 _ABSENCES = "forgotten.json"
 # What a folder may hold and still count as empty: our own first steps, and a fresh file system's.
 _HARMLESS = {LOCK_FILE, _MARKER + ".new", "lost+found"}
+
+
+class _Format(msgspec.Struct):
+    """All that a marker of any version is sure to have."""
+
+    format: int
+
+
+class _Marker(_Format):
+    node: NodeName | None = None
+    peers: bool = False
 
 
 class DataDirectory:
@@ -55,9 +68,8 @@ class DataDirectory:
             self._write_marker(None, has_peers=False)
             sync_directory(path.parent)
         else:
-            name = marker.get("node")
-            self.node_name = name if isinstance(name, str) else None
-            self.had_peers = marker.get("peers") is True
+            self.node_name = marker.node
+            self.had_peers = marker.peers
         with contextlib.suppress(FileNotFoundError):
             self.absences = (path / _ABSENCES).read_bytes()
         (path / "objects").mkdir(mode=0o700, exist_ok=True)
@@ -77,8 +89,7 @@ class DataDirectory:
             (self.path / _ABSENCES).unlink(missing_ok=True)
 
     def _write_marker(self, node_name: str | None, *, has_peers: bool) -> None:
-        marker = {"format": FORMAT_VERSION, "node": node_name, "peers": has_peers}
-        self._replace(_MARKER, json.dumps(marker).encode())
+        self._replace(_MARKER, msgspec.json.encode(_Marker(FORMAT_VERSION, node_name, has_peers)))
 
     def _replace(self, name: str, contents: bytes) -> None:
         new_file = self.path / (name + ".new")
@@ -100,10 +111,10 @@ class DataDirectory:
         self._lock.release()
 
 
-def _read_marker(path: Path) -> dict[str, object] | None:
+def _read_marker(path: Path) -> _Marker | None:
     """None if the folder is empty, and so may become a data directory."""
     try:
-        marker = json.loads((path / _MARKER).read_bytes())
+        text = (path / _MARKER).read_bytes()
     except FileNotFoundError:
         foreign = sorted(set(os.listdir(path)) - _HARMLESS)
         if foreign:
@@ -112,13 +123,15 @@ def _read_marker(path: Path) -> dict[str, object] | None:
                 "choose an empty or new folder"
             ) from None
         return None
-    except (ValueError, RecursionError):
-        marker = None
-    if not isinstance(marker, dict) or not isinstance(marker.get("format"), int):
-        raise ConfigError(f"{path / _MARKER} is damaged: restore it from a backup, or choose another folder")
-    if marker["format"] != FORMAT_VERSION:
+    try:
+        version = msgspec.json.decode(text, type=_Format).format
+        if version == FORMAT_VERSION:
+            return msgspec.json.decode(text, type=_Marker)
+    except (msgspec.DecodeError, ValueError, RecursionError):
         raise ConfigError(
-            f"{path} has format version {marker['format']}, and this trionode reads version "
-            f"{FORMAT_VERSION}: upgrade trionode, or choose another folder"
-        )
-    return marker
+            f"{path / _MARKER} is damaged: restore it from a backup, or choose another folder"
+        ) from None
+    raise ConfigError(
+        f"{path} has format version {version}, and this trionode reads version "
+        f"{FORMAT_VERSION}: upgrade trionode, or choose another folder"
+    )

@@ -128,7 +128,7 @@ class FolderDisk:
                 if self._connection is None:
                     self._connection = self._connect()
                 yield self._connection
-        except sqlite3.Error as error:
+        except (sqlite3.Error, UnicodeDecodeError) as error:  # SQLite's message may quote a damaged schema.
             full = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
             raise OSError(errno.ENOSPC if full else errno.EIO, f"index.sqlite: {error}") from None
 

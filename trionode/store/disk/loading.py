@@ -63,6 +63,8 @@ def _take_over(writer: DiskWriter, inventory: Inventory) -> EarlierRun:
             row = OBJECT_ROWS.unpack(record)
             if row.file:
                 _check_file(row, files_without_rows.get(row.file, 0))
+            elif row.done != row.descriptor.size:
+                raise CorruptObjectError("it is unfinished, and has no file")
         except CorruptObjectError as error:
             log.warning("dropping a copy in the data directory: %s", error)
             writer.delete_row(id)

@@ -30,6 +30,5 @@ class Garbage:
 
     def collect(self) -> None:
         gc.collect()
-        if hasattr(linux.libc, "malloc_trim"):  # Only glibc has it, or keeps freed memory in the first place.
-            linux.libc.malloc_trim(0)
+        linux.trim_heap()
         self._least_bytes = linux.anonymous_bytes(os.getpid())
