@@ -44,7 +44,13 @@ class Losses:
             return True
         if any(change.on_disk for change in changes):
             return False
+        if any(map(self._was_replaced_and_forgotten, changes)):
+            return True
         return self.expired or any(self.forfeited.get(id, -1) > change.began for change in changes)
+
+    def _was_replaced_and_forgotten(self, change):
+        """Its object was rightly freed. Then all who knew of that went, and a disk brought the old name back."""
+        return any(rival.forgotten for rival in self._sim.names.rivals(change))
 
     def on_dropped(self, node, id):
         """A copy in memory may take the place of one on disk, and its node may have gone since it vouched."""
