@@ -1,16 +1,19 @@
 """Small calls of a blocking client that skip its event loop."""
 
+import gc
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import trio
 
+from tests.support import SECRET
 from tests.support.processes import node_process
 from tests.support.waiting import eventually_blocking
 from trionode import ClosedError, ObjectNotFoundError, blocking
 from trionode.client.shortcut import Shortcut
 from trionode.host.interface import DIALECT
+from trionode.net.link import Link
 from trionode.wire import client_messages as ask
 from trionode.wire.messages import encode
 
@@ -130,3 +133,17 @@ def test_ctrl_c_after_any_system_call_leaves_it_working(step):
             shortcut.call(ask.PutSmall([]))
         assert shortcut.call(ask.PutSmall([])) == ask.Handle(2)
         assert unwanted == ([] if step == "take" else [ask.Handle(1)])
+
+
+def test_a_client_that_has_left_leaves_no_link_in_its_host():
+    def count_links():
+        gc.collect()
+        return sum(type(one) is Link for one in gc.get_objects())
+
+    with blocking.open_node(secret=SECRET) as host:
+        before = count_links()
+        for _ in range(3):
+            with blocking.connect(host.address, secret=SECRET) as client:
+                opened(client)
+        del client
+        eventually_blocking(lambda: count_links() <= before)

@@ -1,6 +1,10 @@
 """Names that move back, share objects, or conflict."""
 
+import gc
+import weakref
+
 import numpy as np
+import trio
 
 import trionode
 from tests.support.versions import cost_of_get, first_version, next_version, publish, spares
@@ -110,3 +114,18 @@ async def test_the_winner_of_a_conflict_comes_as_a_patch_and_deleting_both_leave
             assert np.array_equal(await a.get(name), await b.get(name))
             await a.delete(name)
         await assert_nothing_left(a, b)
+
+
+async def test_a_closed_node_that_had_patches_is_collected():
+    async with open_cluster(2) as (a, b):
+        weights = np.random.default_rng(0).integers(0, 256, 2 * MiB, "u1")
+        for step in range(3):
+            weights[step] += 1
+            await a.put(weights, name="model", replace=True)
+            await b.get("model")
+        assert (await b.statistics()).bytes_saved
+        registries = [weakref.ref(node._parts.registry) for node in (a, b)]
+    del a, b
+    await trio.lowlevel.checkpoint()
+    gc.collect()
+    assert [registry() for registry in registries] == [None, None]

@@ -86,7 +86,7 @@ class Account:
             close()
 
 
-class Caller(Struct, gc=False):
+class Caller(Struct):
     """What the handler of a session's message is given beside it."""
 
     account: Account

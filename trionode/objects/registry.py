@@ -131,7 +131,8 @@ class Registry:
     async def close(self) -> None:
         self.purposes.clear()
         for page in self.records.pages():
-            for id in page:
+            for id, record in page.items():
+                record.on_unused = None  # The garbage collector would not undo this cycle.
                 self.records.pop(id)
             await trio.lowlevel.checkpoint()
 
