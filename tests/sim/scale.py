@@ -134,13 +134,15 @@ async def _check_delivered(network, nodes, contents):
 
 
 @scenario
-async def broadcast(network, receivers, objects=1, object_bytes=LARGE_BYTES):
-    contents = {f"object{number}": _content(object_bytes, number) for number in range(objects)}
+async def broadcast(network, receivers, objects=1, object_bytes=LARGE_BYTES, between_bytes=0):
+    """With ``between_bytes``, an object of that size follows each of the others."""
+    sizes = [size for size in [object_bytes, between_bytes] * objects if size]
+    contents = {f"object{number}": _content(size, number) for number, size in enumerate(sizes)}
     async with cluster(network, 1 + receivers) as (origin, *others):
         refs = [await origin.put(content, name=name) for name, content in contents.items()]
         meter = Meter(network)
         await origin.broadcast(refs)
-        cost = meter.cost(receivers, objects * object_bytes)
+        cost = meter.cost(receivers, sum(sizes))
         await _check_delivered(network, others, contents)
     return cost
 

@@ -42,3 +42,7 @@ def test_a_short_call_does_not_wait_for_a_long_get(read):
 
 def test_a_get_that_comes_too_late_to_be_dealt_a_block_draws_on_its_neighbours():
     assert 1 <= scale.late_get().origin_copies < 1.1
+
+
+def test_small_objects_between_large_ones_do_not_stop_those_being_relayed():
+    assert 1 <= scale.broadcast(8, objects=64, object_bytes=256 * KiB, between_bytes=KiB).origin_copies < 3

@@ -117,8 +117,10 @@ class Lane:
 
     @property
     def takes_large(self) -> bool:
-        """Large objects start half a window at a time."""
-        return not self.has_window or 2 * self.large_bytes <= limits.WINDOW_BYTES
+        """Large objects start half a window at a time, with room for the small ones that lie between them."""
+        has_large_room = 2 * self.large_bytes <= limits.WINDOW_BYTES
+        has_small_room = 2 * self.small_bytes <= limits.SMALL_WINDOW_BYTES
+        return not self.has_window or (has_large_room and has_small_room)
 
     def head(self) -> Arrival | None:
         queue = self.queue

@@ -47,7 +47,8 @@ class LargeObjects:
     """The objects at the head of a lane, up to half a window of them, are one download. Each then has a task.
 
     Those that have a base are patched first, and the download brings what is still missing.
-    ``advance`` is called when a lane may have room for more.
+    ``advance`` is called when a lane may have room for more. ``start_small`` starts the small objects at its head,
+    if it can.
     """
 
     def __init__(
@@ -57,6 +58,7 @@ class LargeObjects:
         observer: Observer,
         patcher: Patcher,
         advance: Callable[[Lane], None],
+        start_small: Callable[[Lane], bool],
     ) -> None:
         # Those that are under way, each with its arrivals that have yet to be reported.
         self.downloads: dict[BlockTaker, dict[Arrival, Part]] = {}
@@ -67,6 +69,7 @@ class LargeObjects:
         self._observer = observer
         self._patcher = patcher
         self._advance = advance
+        self._start_small = start_small
 
     def start(self, lane: Lane) -> None:
         lane.reserving = True
@@ -78,7 +81,12 @@ class LargeObjects:
         try:
             while len(run) < limits.PAGE_ITEMS:
                 arrival = lane.head()
-                if arrival is None or arrival.descriptor.size < limits.SMALL_BYTES:
+                if arrival is None:
+                    break
+                if arrival.descriptor.size < limits.SMALL_BYTES:
+                    # If each ended the run, the runs of a mixed push would be too short to be relayed.
+                    if self._start_small(lane):
+                        continue
                     break
                 run_bytes += arrival.descriptor.size
                 if run and 2 * run_bytes > limits.WINDOW_BYTES:

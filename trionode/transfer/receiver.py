@@ -61,7 +61,7 @@ class Receiver:
         self._background = background
         self._store = store
         self._observer = observer
-        self._large = LargeObjects(self._sources, store, observer, patcher, self._advance)
+        self._large = LargeObjects(self._sources, store, observer, patcher, self._advance, self._start_small)
         self.downloads = self._large.downloads
         self.patching = self._large.patching
         # Each holder's, by priority, and by whether their objects have room already.
@@ -144,9 +144,8 @@ class Receiver:
             if arrival is None:
                 return
             if arrival.descriptor.size < limits.SMALL_BYTES:
-                if lane.small_bytes >= limits.SMALL_WINDOW_BYTES:
+                if not self._start_small(lane):
                     return
-                self._start_batch(Batch(lane))
             else:
                 if not lane.takes_large:
                     return
@@ -179,6 +178,13 @@ class Receiver:
         self._observer.failed(arrivals, report_failure(error, "the receiving of an object"))
 
     # Small objects: pull a batch, verify each, add them.
+
+    def _start_small(self, lane: Lane) -> bool:
+        """Start a batch from the head of the lane. False if it has to wait."""
+        if lane.small_bytes >= limits.SMALL_WINDOW_BYTES or not lane.peer.usable:
+            return False
+        self._start_batch(Batch(lane))
+        return True
 
     def _start_batch(self, batch: Batch) -> None:
         if batch.size == 0:  # Empty objects need no pull, but the observer must not be called from ``pump``.
