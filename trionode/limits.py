@@ -53,6 +53,7 @@ KEPT_VERSIONS = 100  # of one name; each change of the name tells every node of 
 METADATA_BYTES = 4 * KiB  # of one version; every node has it in memory
 NODE_NAME_BYTES = 128  # it is in every descriptor
 FOLDER_ENTRIES = 1_000_000  # the listing is read whole
+PATH_WRITES = 32  # `get_path` calls that a session serves at once; each holds descriptors, and others wait
 OUTLINES = 256  # a session remembers the parsed heads of so many objects, for `contents` and parts
 OUTLINE_BYTES = 8 * MiB  # of those heads; parsed, they take about ten times as much
 PLAIN_DEPTH = 64  # deeper data goes by pickle, so decoding never exhausts the stack

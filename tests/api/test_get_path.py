@@ -3,12 +3,15 @@
 import errno
 import os
 
+import psutil
 import pytest
 import trio
 
 import trionode
 from tests.support import MiB
 from tests.support.waiting import wait_empty
+from trionode import limits
+from trionode.concurrency import for_each
 from trionode.values.paths import durable
 
 
@@ -40,3 +43,20 @@ async def test_a_kept_cancellation_pins_nothing(tmp_path):
         await wait_empty(node)
     assert kept
     assert not (tmp_path / "out").exists()
+
+
+async def test_many_calls_at_once_hold_few_descriptors(tmp_path):
+    counts = []
+
+    async def save(number):
+        await node.get_path(ref, tmp_path / str(number), progress=count_descriptors)
+
+    def count_descriptors(step):
+        counts.append(psutil.Process().num_fds())
+
+    async with trionode.open_node() as node:
+        ref = await node.put(b"x")
+        before = psutil.Process().num_fds()
+        await for_each(range(10 * limits.PATH_WRITES), save)
+    assert max(counts) - before <= 5 * limits.PATH_WRITES
+    assert len(os.listdir(tmp_path)) == 10 * limits.PATH_WRITES

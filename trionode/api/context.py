@@ -56,6 +56,7 @@ class SessionContext:
         self.allow_pickle = allow_pickle
         self.environment = environment
         self.outlines = OutlineCache()
+        self.path_writes = trio.CapacityLimiter(limits.PATH_WRITES)
         self._shipped_files = environment.shipped_files
         self._big_values = trio.CapacityLimiter(_BIG_VALUES)
 

@@ -16,6 +16,7 @@ from ..net.link import OnProgress
 from ..store.copy import RunThread
 from ..values import PathWriter
 from ..wire import client_messages as ask
+from ..wire.objects import Descriptor
 from ..wire.status import Receipt
 from .context import Obj, SessionContext
 from .progress import ProgressCallback, Reporting
@@ -29,22 +30,34 @@ async def get_path(
     context: SessionContext, obj: Obj, path: PathLike, replace: bool, progress: ProgressCallback | None
 ) -> Receipt:
     """Write the whole object to ``path``, or leave the path as it was."""
-    run_thread = context.run_thread
     async with context.holding([obj]) as (id,):
-        descriptor = await context.describe(id)
-        with Reporting(progress) as report:
-            writer = await run_thread(
-                lambda: PathWriter(descriptor.kind, descriptor.meta, descriptor.size, path, replace=replace)
-            )
-            try:
-                async with copy_at_host(context.host, id, report) as receipt:
-                    await _copy_pieces(context.host, id, descriptor.size, writer, run_thread, report)
-                await context.check_same_layout(id, descriptor)
-                await run_thread(writer.commit)
-            except BaseException:
-                with trio.CancelScope(shield=True):
-                    await run_thread(writer.abort)
-                raise
+        descriptor = await context.describe(id)  # This waits for a task, so it takes no turn yet.
+        async with context.path_writes:
+            with Reporting(progress) as report:
+                return await _write(context, id, descriptor, path, replace, report)
+
+
+async def _write(
+    context: SessionContext,
+    id: bytes,
+    descriptor: Descriptor,
+    path: PathLike,
+    replace: bool,
+    progress: OnProgress | None,
+) -> Receipt:
+    run_thread = context.run_thread
+    writer = await run_thread(
+        lambda: PathWriter(descriptor.kind, descriptor.meta, descriptor.size, path, replace=replace)
+    )
+    try:
+        async with copy_at_host(context.host, id, progress) as receipt:
+            await _copy_pieces(context.host, id, descriptor.size, writer, run_thread, progress)
+        await context.check_same_layout(id, descriptor)
+        await run_thread(writer.commit)
+    except BaseException:
+        with trio.CancelScope(shield=True):
+            await run_thread(writer.abort)
+        raise
     return receipt
 
 
