@@ -419,6 +419,7 @@ class Parts:
     def on_forgotten(self, peer: Peer) -> None:
         self.membership.compare_anew()
         self.traffic.forget(peer.name)
+        self.fetcher.detours.on_forgotten(peer)
         self.holds.prune_soon()
         self.bases.drop_if_alone()
         self.owner.on_forgotten(peer)

@@ -66,9 +66,8 @@ async def test_the_last_ref_or_name_frees_every_copy(session, there, size):
     theirs = await there.lookup("n")
     await session.delete("n")
     del ref
-    assert (await session.stat(await session.put(None))).holders == (
-        "here",
-    )  # a round trip, after the release
+    # a round trip, after the release
+    assert (await session.stat(await session.put(None))).holders == ("here",)
     assert await there.get(theirs) == b"x" * size
     theirs.release()
     await wait_empty(session, there)

@@ -41,9 +41,8 @@ class Actors:
         self._rng = sim.rng
         self._numbers = count(1)
         self._callers = defaultdict(count().__next__)  # A number for each session.
-        self._turns = defaultdict(
-            trio.StrictFIFOLock
-        )  # So that calls are submitted in the order of their numbers.
+        # So that calls are submitted in the order of their numbers.
+        self._turns = defaultdict(trio.StrictFIFOLock)
 
     def started(self):
         return [model for model in self.models.values() if model.handle and not model.is_stopping]

@@ -114,9 +114,8 @@ async def test_refs_and_views_outlast_the_copy_that_they_came_from(nodes):
     (await first.put(DATA, name="x")).release()
     await first.push("x", "node1")
     (record,) = third._parts.registry.records.values()
-    record.holders = (
-        "node0",
-    )  # Hints can be out of date, and then a ref is held at only some of the keepers.
+    # Hints can be out of date, and then a ref is held at only some of the keepers.
+    record.holders = ("node0",)
     ref = await third.lookup("x")
     view = await first.get("x")
     await first.drop("x", "node0")

@@ -56,9 +56,8 @@ class Faults:
 async def _stop(server):
     command = server.host.command([sys.executable, "-m", "trionode", "stop", f"--node={server.address}"])
     done = await trio.run_process(command, capture_stdout=True, capture_stderr=True, check=False)
-    if (
-        done.returncode
-    ):  # It gives up after ``peer_timeout``, which a busy server may need. That must still end.
+    # It gives up after ``peer_timeout``, which a busy server may need. That must still end.
+    if done.returncode:
         print(f"`trionode stop` of {server.name} said: {done.stderr.decode().strip()}")
     await _wait_for_clean_exit(server)
 

@@ -49,9 +49,8 @@ async def at_rest(steady, servers, folder):
         Measure(f"{STEADY} at rest: private MiB", use.private_mib, 16),
         Measure(f"{STEADY} at rest: descriptors", use.descriptors, 8),
         Measure(f"{STEADY} at rest: threads", use.threads, 6),
-        Measure(
-            f"{STEADY} at rest: its processes", len(descendants), 3
-        ),  # A worker, a keeper and a template.
+        # The slack is for a worker, a keeper and a template.
+        Measure(f"{STEADY} at rest: its processes", len(descendants), 3),
         Measure("data directories, KiB", folder_bytes(folder / "data") / 1024, 1024),
         Measure("  their indexes, KiB", index_bytes / 1024, 256),
         Measure("temporary files, KiB", folder_bytes(folder / "tmp") / 1024, 64),

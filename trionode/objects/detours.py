@@ -173,6 +173,10 @@ class Detours:
                     detour.reading.cancel()
                     _leave_errand(detour)
 
+    def on_forgotten(self, peer: Peer) -> None:
+        if self._latest_go_between == peer.name:
+            self._latest_go_between = ""
+
     def explain_failure(self, arrival: Arrival) -> ErrorReport | None:
         """None unless some peer can reach a copy, and was of no help."""
         detour = self._detours.get(arrival)

@@ -37,9 +37,7 @@ class Part:
     ) -> None:
         self.descriptor = descriptor
         self.room = room
-        self.on_block = (
-            on_block  # It is given the download's ``source``, and the length of each that arrives.
-        )
+        self.on_block = on_block  # It is given the download's ``source``, and each block's length.
         self.ended = trio.Event()
         self.ending: Ending = None  # Why the holder stopped, if that may be about this object.
         self.senders: dict[str, int] = {}  # The bytes that came from each node.

@@ -37,9 +37,8 @@ def greet(cluster, tmp_path, monkeypatch):
     Path("src/greeter/__init__.py").write_text(STEPS)
     Path("src/greeter/greeting.txt").write_text("hello")
     Path("src/punctuation.py").write_text("END = '!'")
-    with (
-        monkeypatch.context() as patch
-    ):  # Briefly, or the nodes in this process would pass it to their workers.
+    # Briefly, or the nodes in this process would pass it to their workers.
+    with monkeypatch.context() as patch:
         patch.syspath_prepend(tmp_path / "src")
         greeter = importlib.import_module("greeter")
         importlib.import_module("punctuation")

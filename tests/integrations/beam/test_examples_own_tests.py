@@ -76,9 +76,8 @@ def test_beams_tests_pass(name, tmp_path, monkeypatch):
     suite = unittest.TestSuite()
     for cases in unittest.defaultTestLoader.loadTestsFromModule(module):
         suite.addTests(case for case in cases if not case.id().rpartition(".")[2].startswith(LEFT_OUT))
-    if name.endswith(
-        "ordered_window_elements.batch_test"
-    ):  # It is skipped without Go, for the sake of Prism.
+    # It is skipped without Go, for the sake of Prism.
+    if name.endswith("ordered_window_elements.batch_test"):
         monkeypatch.setattr(module.OrderedWindowElementsTest, "__unittest_skip__", False, raising=False)
     result = suite.run(unittest.TestResult())
     assert result.wasSuccessful(), "\n".join(

@@ -158,9 +158,8 @@ def test_more_than_fits_in_memory_is_kept_on_the_nodes_disks(nodes):
     x = da.random.default_rng(0).random(64 * MiB // 8, chunks=4 * MiB // 8)
     before = through(nodes[0])
     with Peaks(nodes) as peaks:
-        ours = (
-            (x - x.mean()).max().compute(scheduler=get)
-        )  # The mean needs every chunk, and so does the rest.
+        # The mean needs every chunk, and so does the rest.
+        ours = (x - x.mean()).max().compute(scheduler=get)
     assert ours == (x - x.mean()).max().compute(scheduler="sync")
     assert peaks.stored >= x.nbytes > 2 * MEMORY
     assert peaks.on_disk > 0
