@@ -21,6 +21,18 @@ def test_a_cluster_keeps_its_promises_under_faults(seed):
     assert_passes(seed)
 
 
+@pytest.mark.lengthy
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(383, id="a script that was a go-between is forgotten"),
+        pytest.param(2135, id="a drain that begins during a put leaves no surplus copy"),
+    ],
+)
+def test_a_seed_that_has_found_a_bug(seed):
+    assert_passes(seed)
+
+
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
     ("calls", "faults"),

@@ -201,15 +201,7 @@ class Pusher:
             return member.name != cluster.name, rank(member), member.name not in with_base
 
         candidates = sorted(self.candidates(record), key=order)
-        await self.top_up(
-            record,
-            copies,
-            candidates,
-            durable=durable,
-            stand_in=cluster.draining,
-            progress=progress,
-            receipts=receipts,
-        )
+        await self.top_up(record, copies, candidates, durable=durable, progress=progress, receipts=receipts)
         return copies
 
     async def top_up(
@@ -229,6 +221,8 @@ class Pusher:
             chosen = [member.name for member in candidates[:needed]]
             candidates = candidates[needed:]
             needed -= len(chosen)
+            # A draining node may come back with its own copy. Its drain may have begun since the last round.
+            stand_in = stand_in or self._cluster.draining
             try:
                 await self.push(
                     [record], chosen, durable=durable, stand_in=stand_in, progress=progress, receipts=receipts
