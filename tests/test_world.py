@@ -5,6 +5,7 @@ import outcome
 import pytest
 import trio
 
+from trionode.errors import LimitError
 from trionode.world import Threads
 
 
@@ -34,3 +35,18 @@ async def test_a_thread_that_is_slow_to_forget_its_job_pins_nothing(fails, monke
         assert await Threads()(work, pin) is pin
     del pin
     assert remembered and alive() is None
+
+
+async def test_only_patient_threads_wait_for_their_first(monkeypatch):
+    run_sync = trio.to_thread.run_sync
+    refusals = [RuntimeError("can't start new thread")] * 3
+
+    async def refuse_at_first(function, **options):
+        if refusals:
+            raise refusals.pop()
+        return await run_sync(function, **options)
+
+    monkeypatch.setattr(trio.to_thread, "run_sync", refuse_at_first)
+    with pytest.raises(LimitError, match="can't start new thread"):
+        await Threads()(abs, -1)
+    assert await Threads(patient=True)(abs, -1) == 1

@@ -104,7 +104,9 @@ class Parts:
     ) -> None:
         self.cluster = cluster
         self.background = background
-        self.store = Store(memory_bytes, disk_writer, self, world.run_thread, shared=world.shared_memory)
+        self.store = Store(
+            memory_bytes, disk_writer, self, world.run_thread, world.run_pages, shared=world.shared_memory
+        )
         self.peer_router = Router[Peer]()
         self.liveness = Liveness(cluster, self)
         self.membership = Membership(cluster, self.liveness, self.peer_router, gate, background, world.random)

@@ -67,14 +67,14 @@ class _ThreadCall(Generic[T]):
 class Threads:
     """Runs blocking calls. It has its own limiter, so a node neither starves its user's threads nor waits for them.
 
-    Raises ``LimitError`` if its very first call can get no thread. After that, a session that is under a
-    ulimit makes do with the threads that it can get.
+    Raises ``LimitError`` if its very first call can get no thread, unless it is ``patient``. After that, a
+    session that is under a ulimit makes do with the threads that it can get.
     """
 
-    def __init__(self, *, abandon_on_cancel: bool = False) -> None:
+    def __init__(self, *, abandon_on_cancel: bool = False, patient: bool = False) -> None:
         self._abandon_on_cancel = abandon_on_cancel
         self._limiter = trio.CapacityLimiter(_THREADS)
-        self._has_run = False
+        self._is_patient = patient
         self._has_warned = False
 
     async def __call__(self, function: Callable[..., T], /, *args: Any) -> T:
@@ -96,14 +96,14 @@ class Threads:
                 )
             except RuntimeError as error:  # No thread could start, since ``run`` itself raises nothing.
                 message = f"{error}{ulimits.cure(errno.EAGAIN)}"
-                if not self._has_run:
+                if not self._is_patient:
                     raise LimitError(message) from None
                 if not self._has_warned:
                     log.warning("waiting for a thread; %s", message)
                 self._has_warned = True
                 await trio.sleep(_THREAD_RETRY_S)
             else:
-                self._has_run = True
+                self._is_patient = True
                 return
 
 
@@ -121,3 +121,5 @@ class World:
     """Only ever shown to users. No decision depends on it, so nodes' clocks need not agree."""
     run_disk: RunThread = field(default_factory=lambda: Threads(abandon_on_cancel=True))
     """Has threads of its own, so that a stuck disk stops no other work. A cancelled caller leaves at once."""
+    run_pages: RunThread = field(default_factory=lambda: Threads(patient=True))
+    """Makes memory for arriving blocks. A link waits for that, so it must never queue behind other work."""

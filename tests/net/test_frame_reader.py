@@ -34,6 +34,9 @@ class Feed:
     def place(self, offset, length):
         return memoryview(bytearray(length))
 
+    async def make_pages(self):
+        pass
+
     def accept(self, data, checksum=None):
         self.got.append(bytes(data))
 
@@ -41,7 +44,7 @@ class Feed:
         self.got.append("rejected")
 
     async def read(self):
-        reader = FrameReader(self, self.accept, lambda: None)
+        reader = self.reader = FrameReader(self, self.accept, lambda: None)
         assert [reader.new_token(), reader.new_token()] == [WANTED, UNWANTED]
         reader.sinks[WANTED] = self
         with pytest.raises(ConnectionResetError):
@@ -80,3 +83,19 @@ async def test_a_sender_that_never_pauses_lets_other_tasks_run(nursery):
         seen.add(len(feed.got))
         await trio.lowlevel.checkpoint()
     assert len(seen) >= 3
+
+
+async def test_a_place_that_is_given_up_while_its_pages_are_made_is_not_written():
+    place = bytearray(len(BLOCK))
+
+    class GivesUp(Feed):
+        def place(self, offset, length):
+            return memoryview(place)
+
+        async def make_pages(self):
+            self.reader.forget(WANTED)
+
+    feed = GivesUp(chunk(BLOCK), frames.frame_message(b"message"))
+    await feed.read()
+    assert place == bytes(len(BLOCK))
+    assert feed.got == [b"message"]

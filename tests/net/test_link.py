@@ -146,6 +146,9 @@ async def test_a_flood_of_messages_does_not_starve_chunks():
         def place(self, offset, length):
             return memoryview(bytearray(length))
 
+        async def make_pages(self):
+            pass
+
         def accept(self, data, checksum):
             second.heard.append("chunk")
 

@@ -194,6 +194,7 @@ def make_world(interface, rng, threads):
         network=interface,
         random=rng,
         run_thread=threads.run_thread,
+        run_pages=threads.run_thread,
         run_disk=threads.run_disk,
         shared_memory=False,
         unix_time=trio.current_time,

@@ -3,6 +3,8 @@
 import math
 import mmap
 import os
+import threading
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -14,7 +16,10 @@ from tests.store.support import is_pattern, linux_only, pattern, store_of
 from tests.support import KiB, MiB
 from tests.support.waiting import eventually, wait_empty
 from trionode import limits
+from trionode.store import draft
 from trionode.store.memory.arena import SLAB_BYTES, Arena, Holes
+from trionode.store.memory.mapping import Mapping
+from trionode.testing import open_cluster
 
 BUDGET = 16 * MiB
 
@@ -159,3 +164,34 @@ async def test_memory_stays_flat_over_ten_thousand_rounds_with_a_view_held():
         assert (await node.statistics()).memory_used == MiB
         assert resident_bytes(node) <= SLAB_BYTES
         assert len(os.listdir("/proc/self/fd")) <= descriptors
+
+
+def take_all_threads(node, stack):
+    """As values that are slow to decode could."""
+    limiter = store_of(node).run_thread._limiter
+    while limiter.available_tokens:
+        borrower = object()
+        limiter.acquire_on_behalf_of_nowait(borrower)
+        stack.callback(limiter.release_on_behalf_of, borrower)
+
+
+@linux_only
+async def test_pages_for_blocks_out_of_order_are_made_in_threads_of_their_own(monkeypatch):
+    warm = Mapping.warm
+    made = []
+
+    def note_and_warm(mapping, offset, size):
+        made.append((size, threading.current_thread() is threading.main_thread()))
+        warm(mapping, offset, size)
+
+    data = pattern(1, 16 * MiB)
+    async with open_cluster(5) as (origin, *others):
+        ref = await origin.put(data)
+        monkeypatch.setattr(Mapping, "warm", note_and_warm)
+        monkeypatch.setattr(draft, "_WARM_BLOCKS", 2)  # so that a swarm soon runs ahead of the pages
+        with ExitStack() as stack:
+            for node in others:
+                take_all_threads(node, stack)
+            await origin.broadcast(ref)
+    assert (limits.BLOCK_BYTES, False) in made
+    assert not any(on_the_loop for _, on_the_loop in made)

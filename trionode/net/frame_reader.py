@@ -25,6 +25,9 @@ class Sink(Protocol):
     def place(self, offset: int, length: int) -> memoryview | None:
         """Room for this chunk, or None to skip it. Raises ``ProtocolError`` if no such chunk was asked for."""
 
+    async def make_pages(self) -> None:
+        """Return once the latest place can be written without holding up the event loop."""
+
     def accept(self, data: memoryview, checksum: int) -> None:
         """The chunk has arrived in its place, and matches its checksum."""
 
@@ -38,8 +41,9 @@ class Sink(Protocol):
 class FrameReader:
     """Owns the reading side of one stream, and the sinks that wait on it. ``run`` is a task of the link.
 
-    It waits for nothing but the stream: neither ``on_message`` nor a sink may wait, and a sink has its room
-    before its chunks are asked for. ``on_pause`` is called whenever the reader is about to wait.
+    It waits only for the stream, and for the system to make a chunk's pages. ``on_message`` may not wait, and
+    a sink has its room before its chunks are asked for. ``on_pause`` is called whenever the reader is about
+    to wait.
     """
 
     def __init__(
@@ -113,18 +117,21 @@ class FrameReader:
             return
         buffered = self._parser.take(header.length)
         done = len(buffered)
-        place[:done] = buffered
         self.chunk_bytes += done
         if done == header.length:
+            place[:] = buffered
             self._deliver(header, place, frames.checksum(place))
             return
 
         self._on_pause()
-        checksum = frames.RunningChecksum(place[:done])
+        checksum = frames.RunningChecksum(buffered)
         scope = trio.CancelScope()
         self._half_read = header, scope
         try:
             with scope:
+                await self.sinks[header.token].make_pages()
+                await trio.lowlevel.checkpoint_if_cancelled()  # The place may be another sender's by now.
+                place[:done] = buffered
                 while done < header.length:
                     await self._stream.gather(header.length - done)
                     count = await self._receive(place[done : done + _PIECE_BYTES])

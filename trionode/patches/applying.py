@@ -213,6 +213,8 @@ class PatchApplier:
         while wanted:
             await draft.wait_until(lambda: draft.room > 0)
             batch = [wanted.popleft() for _ in range(min(len(wanted), draft.room, _TRIP_BLOCKS))]
+            for block in batch:
+                await draft.make_pages(block.index)
             places = [draft.place(block.index, aside=aside) for block in batch]
             are_right = await self._work.run_codec([reader], _decode_blocks, batch, base, places)
             await trio.lowlevel.checkpoint_if_cancelled()

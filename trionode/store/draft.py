@@ -35,6 +35,7 @@ class DraftTools:
     file_writer: FileWriter
     staging: Staging
     run_thread: RunThread
+    run_pages: RunThread
     window: trio.Semaphore  # It counts the blocks that may wait in memory for the disk.
 
 
@@ -196,11 +197,12 @@ class Draft:
         if self.memory is None or aside:
             return self._tools.staging.take(length)
         start = index * limits.BLOCK_BYTES
-        if index >= self._warm_blocks and self.copy.extent is not None:
-            # It has come out of order. The link would otherwise make its pages one by one, at ten times the cost.
-            with self.copy.extent.lease() as memory:
-                memory.warm(start, start + length)
         return self.memory[start : start + length]
+
+    async def make_pages(self, index: int) -> None:
+        """For a block that comes out of order. Writing would make them one by one, at ten times the cost."""
+        if index >= self._warm_blocks:
+            await self._make_pages(index, 1)
 
     def accept(self, index: int, data: memoryview, checksum: int, *, aside: bool = False) -> None:
         """A missing block has arrived where it was placed, and matches ``checksum``."""
@@ -242,13 +244,17 @@ class Draft:
                 await self._changed.park()
             if self.copy.extent is None:
                 return
-            offset = start * limits.BLOCK_BYTES
-            with self.copy.extent.lease() as memory:
-                await self._tools.run_thread(memory.warm, offset, offset + _WARM_BLOCKS * limits.BLOCK_BYTES)
+            await self._make_pages(start, _WARM_BLOCKS)
             warmed.add(start)
             while self._warm_blocks in warmed:
                 self._warm_blocks = min(len(self.missing), self._warm_blocks + _WARM_BLOCKS)
             self._announce()
+
+    async def _make_pages(self, first: int, count: int) -> None:
+        if self.copy.extent is not None:
+            start = first * limits.BLOCK_BYTES
+            with self.copy.extent.lease() as memory:
+                await self._tools.run_pages(memory.warm, start, start + count * limits.BLOCK_BYTES)
 
     async def _write_file(self) -> None:
         try:

@@ -44,6 +44,7 @@ class Store(CopyTable):
         disk_writer: DiskWriter,
         users: StoreUsers,
         run_thread: RunThread,
+        run_pages: RunThread,
         *,
         shared: bool,
     ) -> None:
@@ -55,7 +56,9 @@ class Store(CopyTable):
         self._file_writer = FileWriter(disk_writer, run_thread, self._make_space)
         self._room = RoomMaker(self, self._file_writer, users)
         window = trio.Semaphore(limits.DISK_WINDOW_BLOCKS)
-        self._draft_tools = DraftTools(disk_writer, self._file_writer, self.staging, run_thread, window)
+        self._draft_tools = DraftTools(
+            disk_writer, self._file_writer, self.staging, run_thread, run_pages, window
+        )
 
     async def load(self, disk_budget_bytes: int | None) -> list[NameState]:
         """Take over an earlier run's copies, and return its names. Call this first."""

@@ -128,6 +128,9 @@ class ChunkSink:
     def place(self, offset: int, length: int) -> memoryview:
         return self._target.place(offset, length)
 
+    async def make_pages(self) -> None:
+        """A draft makes them ahead of chunks that come in order."""
+
     def accept(self, data: memoryview, checksum: int) -> None:
         on_chunk = self._on_chunk  # Those who watch the target may end this sink.
         self._target.accept(data, checksum)

@@ -320,6 +320,12 @@ class BlockDownload:
         self._placed.setdefault(block, pull)
         return self.parts[place].room.place(index, aside=aside), aside
 
+    async def make_pages(self, block: int) -> None:
+        place, index = self._numbering.locate(block)
+        room = self.parts[place].room
+        if isinstance(room, Draft):
+            await room.make_pages(index)
+
     def bytes_of(self, block: int) -> int:
         return self._numbering.bytes_of(block)
 

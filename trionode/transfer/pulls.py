@@ -84,6 +84,8 @@ class BlockTaker(Protocol):
 
     def place(self, pull: "BlockPull", block: int) -> tuple[memoryview, bool] | None: ...
 
+    async def make_pages(self, block: int) -> None: ...
+
     def accept(self, pull: "BlockPull", block: int, data: memoryview, checksum: int, aside: bool) -> None: ...
 
     def waits_for(self, pull: "BlockPull") -> bool: ...
@@ -138,6 +140,10 @@ class BlockPull(OpenPull):
             return None
         memory, self._is_aside = placed
         return memory
+
+    async def make_pages(self) -> None:
+        assert self.download is not None
+        await self.download.make_pages(self.block)
 
     def accept(self, data: memoryview, checksum: int) -> None:
         assert self.download is not None
