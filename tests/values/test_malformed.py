@@ -15,6 +15,7 @@ from trionode.errors import CorruptObjectError
 from trionode.limits import MiB
 from trionode.values import decode, decode_call, decode_exception
 from trionode.values.paths import listing
+from trionode.values.plain import META
 
 SHARED = [1]
 FOLDER_META, LISTING = listing.pack(
@@ -121,3 +122,16 @@ def test_an_error_from_the_users_class_passes_through():
 
     with pytest.raises(ModuleNotFoundError):
         decode(*store(Missing()))
+
+
+@pytest.mark.parametrize(
+    "head",
+    [b"\x91" * 1000 + b"\x01\x01", msgpack.packb("x" * 100_000) + b"\x01"],
+    ids=["deep", "long"],
+)
+@pytest.mark.parametrize("has_meta", [False, True])
+def test_an_error_does_not_quote_the_value_before_stray_bytes(head, has_meta):
+    meta = META.pack(len(head), 0) if has_meta else b""
+    with pytest.raises(CorruptObjectError, match="extra data") as caught:
+        decode("plain", meta, head)
+    assert len(str(caught.value)) < 200

@@ -115,7 +115,7 @@ def _container(node: Any, made: dict[int, Any]) -> Any:
         for key, item in pacing.paced(node.items(), 1):
             container[made.get(id(key), key)] = made.get(id(item), item)
     except TypeError as error:  # A stub can be a key, where an array cannot.
-        raise corrupt(f"bad plain data: {error!r}") from None
+        raise plain.malformed(error) from None
     if isinstance(node, OrderedDict):
         for name, item in vars(node).items():
             vars(container)[name] = made.get(id(item), item)

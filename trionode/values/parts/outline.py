@@ -88,7 +88,7 @@ def parse(kind: Kind, meta: bytes, size: int, head: Data) -> Any:
         reader = _Outliner(layout.locate(head, head_size, count, size), copy=False, arguments=())
         return reader.unpack(memoryview(head)[:head_size])
     except plain.MALFORMED as error:
-        raise layout.corrupt(f"bad plain data: {error!r}") from None
+        raise plain.malformed(error) from None
 
 
 def _array_stub(recipe: bytes, place: slice) -> ArrayStub:

@@ -4,7 +4,7 @@
 """
 
 from .codes import META
-from .reader import MALFORMED, HeadReader, decode, load_string
+from .reader import MALFORMED, HeadReader, decode, load_string, malformed
 from .writer import encode
 
-__all__ = ["MALFORMED", "META", "HeadReader", "decode", "encode", "load_string"]
+__all__ = ["MALFORMED", "META", "HeadReader", "decode", "encode", "load_string", "malformed"]

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ...errors import CorruptObjectError
 from .. import arrays, layout, paced_strings, pacing, plain_tensors
 from ..isolation import CopyOnWriteMapper, WritableMapping
 from ..payload import Data, copy_bytes
@@ -42,7 +43,12 @@ def decode(
         places = layout.locate(data, head_size, count, len(data))
         return _Unpacker(view, places, copy, private, arguments).unpack(view[:head_size])
     except MALFORMED as error:
-        raise layout.corrupt(f"bad plain data: {error!r}") from None
+        raise malformed(error) from None
+
+
+def malformed(error: Exception) -> CorruptObjectError:
+    """It leaves out the error's ``repr``, which may hold all that was read, however long or deep."""
+    return layout.corrupt(f"bad plain data: {type(error).__name__}: {error}")
 
 
 def _no_extension(code: int, body: bytes) -> None:
