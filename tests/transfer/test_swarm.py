@@ -116,6 +116,13 @@ def test_a_member_that_falls_behind_has_its_last_blocks_dealt_again():
     assert sorted(quick.sent) == list(range(40))
 
 
+def test_the_seats_of_a_large_swarm_go_round_all_its_members():
+    swarms = Swarms()
+    sends = [Send(swarms, f"n{number}", 200) for number in range(20)]
+    run_until_idle(sends)
+    assert all(send.sent for send in sends)
+
+
 def neighbours_of(names):
     swarm = Swarm()
     for name in names:

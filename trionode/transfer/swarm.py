@@ -19,7 +19,9 @@ M = TypeVar("M", bound=Hashable)
 Block = tuple[bytes, int]  # An object's id, and an index.
 
 _LAG_ROUNDS = 4  # A member is behind if it took nothing while each seat could have taken this many blocks.
-_PROBE_ROUNDS = 16  # One seat changes this often in any case, since all may be slow.
+# While others wait, the slowest seat changes hands this often: all may be slow, and blocks spread sooner
+# when they enter the swarm at many places.
+_PROBE_ROUNDS = 2
 # About this many of a slow member's blocks are still on their way to it, or have not left it.
 _DEALT_AGAIN = 5
 
