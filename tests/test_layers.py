@@ -13,7 +13,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
-    "errors limits concurrency linux records ulimits",
+    "errors limits concurrency linux records ulimits wording",
     *"wire values delta store net mesh transfer objects patches names upkeep tasks host api".split(),  # noqa: SIM905
     "settings world",
     "wiring",

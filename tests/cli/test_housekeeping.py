@@ -93,6 +93,18 @@ def test_stop_loses_nothing_and_waits_for_the_process_and_forget_tidies_up():
     ]
 
 
+@pytest.mark.parametrize("has_data_dir", [False, True])
+def test_stop_warns_of_what_is_left_on_no_disk_since_one_was_full(has_data_dir):
+    options = ["--data-dir", "own"] if has_data_dir else []
+    with running("--name", "first", *options) as first:
+        first.call("put", bytes(MiB), name="model")
+        with running("--data-dir", "data", "--disk", "100KiB", "--peers", first.address) as full:
+            done = cli("stop", "--node", first.address)
+            assert full.call("get", "model") == bytes(MiB)
+    assert done.stdout == b"stopped first\n"
+    assert (b"took 1 named object into memory, and has not saved" in done.stderr) != has_data_dir
+
+
 async def test_a_node_in_a_program_is_not_stopped_and_forget_says_what_has_no_copy(tmp_path):
     async with trionode.open_node() as node:
         async with trionode.open_node(name="dead", data_dir=tmp_path / "data", peers=[node.address]) as dead:

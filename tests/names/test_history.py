@@ -311,7 +311,7 @@ async def test_a_drain_hands_over_every_version_and_leaving_without_one_names_th
         assert await values(server) == [2, 1]
         async with trionode.open_node(peers=[server.address]) as script:
             await put_each(script, 3, 4)
-        assert "2 named objects are lost with it: 'x', version 3 of 'x'." in caplog.text
+        assert "2 named objects will be lost with it: 'x', version 3 of 'x'." in caplog.text
         with pytest.raises((trionode.ObjectLostError, trionode.PeerUnreachableError)):
             await server._ask(ask.RollBack("x", 3), ask.RolledBack)
         with pytest.raises(trionode.ConfigError, match="at version 4 already"):

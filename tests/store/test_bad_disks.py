@@ -88,6 +88,49 @@ def test_a_node_starts_on_a_disk_that_another_program_has_filled(spills):
         child.step()
 
 
+@linux_only
+@pytest.mark.parametrize("size", [48 * KiB, 3 * MiB])
+def test_the_default_budget_of_a_start_on_a_full_disk_rises_once_room_is_made(spills, size):
+    def restart():
+        mount_private(spills, 64 * MiB)
+        with blocking.open_node(data_dir=spills / "data") as node:
+            node.put(pattern(1, 4 * MiB), name="model")
+        with pytest.raises(OSError, match=os.strerror(errno.ENOSPC)):
+            (spills / "other").write_bytes(bytes(64 * MiB))
+        with blocking.open_node(data_dir=spills / "data") as node:
+            with pytest.raises(StoreFullError, match="make room there"):
+                node.put(pattern(2, size), name="next")
+            (spills / "other").unlink()
+            node.put(pattern(2, size), name="next")
+            assert 0.7 * 64 * MiB < store_of(node).disk_writer.space.budget_bytes <= 0.8 * 64 * MiB
+        with blocking.open_node(data_dir=spills / "data") as node:
+            assert is_pattern(node.get("next"), 2, size)
+        yield
+
+    with Child(restart) as child:
+        child.step()
+
+
+@linux_only
+def test_a_file_that_is_not_written_yet_does_not_raise_the_default_budget(spills):
+    def reserve_and_put():
+        mount_private(spills, 64 * MiB)
+        with blocking.open_node(memory=MiB) as node:
+            space = store_of(node).disk_writer.space
+            budget_bytes = space.budget_bytes
+            written = node.put(pattern(1, 10 * MiB))
+            assert space.written_bytes >= 10 * MiB
+            unwritten = space.new_file(30 * MiB)
+            with pytest.raises(StoreFullError, match="no room for 20"):
+                node.put(pattern(2, 20 * MiB))
+            assert space.budget_bytes == pytest.approx(budget_bytes, abs=MiB)
+            del written, unwritten
+        yield
+
+    with Child(reserve_and_put) as child:
+        child.step()
+
+
 @pytest.mark.parametrize("number", [errno.ENOSPC, errno.EIO])
 @pytest.mark.parametrize("size", [2 * MiB, 12 * MiB])
 async def test_an_error_that_is_kept_pins_no_room(spills, number, size):

@@ -53,6 +53,19 @@ async def test_a_restart_keeps_names_drops_leftovers_reads_no_object_and_catches
             assert is_pattern(await peer.get("stays"), 1)
 
 
+async def test_a_node_that_restarts_alone_points_to_the_data_directory_of_one_that_is_down(tmp_path):
+    async with (
+        trionode.open_node(data_dir=tmp_path / "a") as a,
+        trionode.open_node(data_dir=tmp_path / "b", peers=[a.address]) as b,
+    ):
+        await b.put(pattern(1), name="model")
+    async with trionode.open_node(data_dir=tmp_path / "a") as a:
+        with pytest.raises(trionode.ObjectLostError, match="in its data directory, start that node"):
+            await a.get("model")
+        async with trionode.open_node(data_dir=tmp_path / "b", peers=[a.address]):
+            assert is_pattern(await a.get("model"), 1)
+
+
 async def test_a_start_that_is_cancelled_among_the_names_removes_nothing(tmp_path):
     shutil.copytree(Path(__file__).with_name("version_1"), tmp_path, dirs_exist_ok=True)
     apply = NameService.apply

@@ -188,7 +188,7 @@ async def test_a_script_that_takes_a_last_copy_from_a_server_warns(caplog, serve
     async with (open_server if server else trionode.open_node)() as stays:
         async with trionode.open_node(peers=[stays.address], drain=drain) as script:
             await script.put(DATA, name="model", copies=copies)
-        assert ("1 named objects are lost with it: 'model'" in caplog.text) == warned
+        assert ("1 named object will be lost with it: 'model'" in caplog.text) == warned
         await wait_alive(stays)
         assert bool(await holders(stays, "model")) == (drain or copies == 2)
 
@@ -260,7 +260,7 @@ async def test_a_drain_says_what_a_server_took_but_could_not_save(tmp_path, capl
     async with open_server(name="server", data_dir=tmp_path, disk=MiB // 2) as server:
         async with trionode.open_node(peers=[server.address], drain=True) as script:
             await script.put(DATA, name="model")
-        assert "only in the memory of a node that could not save them: 'model'" in caplog.text
+        assert "only in the memory of a node whose disk failed to take a copy: 'model'" in caplog.text
         assert "No node could take over: on node 'server'" in caplog.text
 
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
+from ..wording import counted
 from .error_report import CommandError
-from .output import counted
 
 if TYPE_CHECKING:
     from ..api.ref import Ref

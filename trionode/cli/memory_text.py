@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from ..store.copy import format_size
 from ..wire.status import CopyStatus, MemoryStatus, NodeStatus
+from ..wording import format_size
 from .output import Line, Styled
 from .status_text import held_by, whereabouts
 

@@ -6,8 +6,8 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from ..records import ObjectInfo
-from ..store.copy import format_size
 from ..wire import client_messages
+from ..wording import format_size
 from .output import format_duration, say, say_json
 
 if TYPE_CHECKING:

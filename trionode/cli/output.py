@@ -14,7 +14,7 @@ import click
 import trio
 
 from .. import limits
-from ..store.copy import format_size
+from ..wording import format_size
 
 _TIME_UNITS = (("d", 86_400), ("h", 3600), ("min", 60))
 
@@ -154,10 +154,6 @@ def note(text: str, end: str = "\n") -> None:
     with contextlib.suppress(OSError):
         sys.stderr.write(safe(text) + end)
         sys.stderr.flush()
-
-
-def counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def format_duration(seconds: float) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import limits
 from ..records import ObjectInfo
-from ..store.copy import format_size
+from ..wording import format_size
 from .connection import node_name
 from .output import terminal_width
 from .progress_bars import show_get_bars

@@ -7,7 +7,7 @@ from rich.progress import BarColumn, Progress, ProgressColumn, Task
 from rich.table import Column
 from rich.text import Text
 
-from ..store.copy import format_size
+from ..wording import format_size
 
 
 def make_display() -> Progress:

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from ..store.copy import format_size
 from ..wire.status import Receipts
+from ..wording import format_size
 from .output import size_and_speed
 
 

@@ -10,7 +10,7 @@ import trio
 
 from .. import limits
 from ..errors import LimitError
-from ..store.copy import format_size
+from ..wording import format_size
 from .error_report import CommandError
 
 # Each call gives the next piece, and an empty one at the end.

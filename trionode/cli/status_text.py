@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from ..store.copy import format_size
 from ..web.cluster import unanswered
 from ..wire import client_messages
 from ..wire.status import CopyStatus, NodeStatus, PeerStatus
-from .output import Line, Styled, can_draw_blocks, counted, terminal_width
+from ..wording import counted, format_size
+from .output import Line, Styled, can_draw_blocks, terminal_width
 from .table import folded_table
 
 if TYPE_CHECKING:

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from ..store.copy import format_size
 from ..web.cluster import Arriving, arriving, other_arrivals, shares, unseen_pushes, unsent
 from ..wire.status import NodeStatus, PushStatus, TransferStatus
-from .output import Line, Styled, counted, terminal_width, text_width
+from ..wording import counted, format_size
+from .output import Line, Styled, terminal_width, text_width
 from .status_text import gauge
 
 _RECEIVERS = 8  # Objects are shown while their receivers add up to this. The rest are only counted.

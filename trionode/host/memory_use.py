@@ -10,10 +10,11 @@ from ..names.history import kept_versions
 from ..names.table import NameTable
 from ..objects.inboxes import Inbox
 from ..objects.registry import Record, Registry
-from ..store.copy import Contents, Copy, FileLease, format_size
+from ..store.copy import Contents, Copy, FileLease
 from ..tasks.executor.executor import Executor
 from ..wire.objects import PIECE_KIND, attempt_id, public_id
 from ..wire.status import CopyStatus, MemoryStatus, PinStatus
+from ..wording import format_size
 from .account import Accounts
 
 _LISTED_NAMES = 64  # of one copy

@@ -297,7 +297,7 @@ class Fetcher:
         await self.detours.search(unfound)
 
     def _explain_failure(self, arrival: Arrival) -> ErrorReport:
-        """No holder is left to try. The object is said to be lost only if no node can still have it."""
+        """No holder is left to try. The object is said to be lost only if no known node can still have it."""
         if arrival.holder_failure is not None:
             return arrival.holder_failure
         record = self._registry.records[arrival.descriptor.id]
@@ -316,7 +316,11 @@ class Fetcher:
             return ErrorReport.of(CorruptObjectError(text))
         if record.holders:
             subject += f" (it was on {', '.join(map(repr, record.holders))})"
-        text = f"no live node has {subject}: put it again, with copies=2 (--copies 2) to outlive a node"
+        # A node that has restarted does not know who else had the object, or that such a node exists.
+        text = (
+            f"no live node has {subject}: if a node that is down has it in its data directory, start that "
+            "node. Otherwise put it again, with copies=2 (--copies 2) to outlive a node"
+        )
         return ErrorReport.of(ObjectLostError(text))
 
     # The receiver's reports.

@@ -9,6 +9,7 @@ from .. import limits
 from ..errors import StoreFullError
 from ..mesh.peer import Timing
 from ..store.copy import Copy
+from ..wording import counted
 from .registry import Registry
 
 log = logging.getLogger("trionode")
@@ -100,5 +101,5 @@ class Saver:
                 except StoreFullError as error:
                     problems.append(error.args[0])
             if problems and not failures:
-                log.warning("%d named objects are not on disk yet: %s", len(problems), problems[0])
+                log.warning("cannot save %s yet: %s", counted(len(problems), "named object"), problems[0])
             failures = min(failures + 1, 10) if problems else 0

@@ -205,11 +205,3 @@ def fill(target: memoryview, payload: Payload, offset: int) -> list[int]:
     """
     payload.read_into(offset, target)
     return block_sums(target)
-
-
-def format_size(size: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB"):
-        if size < 1024:
-            return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
-        size /= 1024
-    return f"{size:.1f} TiB"

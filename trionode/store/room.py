@@ -13,7 +13,8 @@ import trio
 
 from .. import limits
 from ..errors import StoreFullError
-from .copy import Copy, format_size
+from ..wording import format_size
+from .copy import Copy
 from .copy_locks import CopyLocks
 from .copy_table import CopyTable, SmallObjects
 from .disk.file_writer import FileWriter
@@ -210,6 +211,8 @@ class RoomMaker:
     async def clear_disk(self, size: int) -> bool:
         """Evict cached copies, then give up transfers that wait to be resumed. True if ``size`` then fits."""
         space = self._space
+        if space.has_default_budget and not space.fits(size):
+            await self._review_default_budget()
         while not space.fits(size) and size <= space.budget_bytes:
             await self._disk_writer.free_dead_files()
             if space.fits(size):
@@ -221,6 +224,18 @@ class RoomMaker:
             _, (copy, _) = self._table.unfinished.popitem()
             self._disk_writer.erase(copy)
         return space.fits(size)
+
+    async def _review_default_budget(self) -> None:
+        """Room may have been made on the file system, such as after a start on a full one."""
+        calls = self._disk_writer.calls
+        written_before = self._space.written_bytes
+        try:
+            calls.check_not_stuck()
+            free_bytes = await calls.read(self._disk_writer.disk.free_bytes)
+        except (OSError, StoreFullError):
+            return  # The budget stays as it is.
+        # A file that was written or deleted meanwhile must not count as both ours and free.
+        self._space.raise_default_budget(free_bytes + min(written_before, self._space.written_bytes))
 
     # When there is no room.
 
@@ -250,8 +265,5 @@ class RoomMaker:
             "or raise memory= or disk= (--memory or --disk)"
         )
         if self._space.has_default_budget:
-            text += (
-                ". The disk's budget is most of what its file system had free when the node started: "
-                "make room there, or use a larger one, and start the node again"
-            )
+            text += ". The disk's budget is most of what its file system has free: make room there"
         return StoreFullError(text)

@@ -17,6 +17,7 @@ from ..objects.push import Pusher
 from ..objects.registry import Registry
 from ..objects.saving import Saver
 from ..wire.objects import pages
+from ..wording import counted
 from .handover import Handover
 
 log = logging.getLogger("trionode")
@@ -33,9 +34,11 @@ class Leftovers(NamedTuple):
     advice: str
 
     def warn(self) -> None:
-        _warn_of(self.lost, "are lost with it", self.advice)
-        _warn_of(self.unavailable, "are unavailable until it restarts", self.advice)
-        _warn_of(self.unsaved, "are only in the memory of a node that could not save them", self.advice)
+        _warn_of(self.lost, "will be lost with it", self.advice)
+        _warn_of(self.unavailable, "will be unavailable until it restarts", self.advice)
+        _warn_of(
+            self.unsaved, "will be only in the memory of a node whose disk failed to take a copy", self.advice
+        )
 
 
 class Drain:
@@ -186,7 +189,8 @@ class Drain:
             for record in records:
                 id = record.descriptor.id
                 if id in found:
-                    if self._cluster.draining and not any(other.settled for other in found[id]):
+                    is_safe = self._saver.is_saved(id) or any(other.settled for other in found[id])
+                    if self._cluster.draining and not is_safe:
                         unsaved.append(wanted[id])
                 elif self._saver.is_saved(id):
                     unavailable.append(wanted[id])
@@ -206,7 +210,5 @@ def list_labels(objects: Iterable[Wanted]) -> str:
 
 def _warn_of(objects: list[Wanted], fate: str, advice: str) -> None:
     if objects:
-        listed = list_labels(objects)
-        log.warning(
-            "this node is leaving, and %d named objects %s: %s. %s", len(objects), fate, listed, advice
-        )
+        count = counted(len(objects), "named object")
+        log.warning("this node is leaving, and %s %s: %s. %s", count, fate, list_labels(objects), advice)

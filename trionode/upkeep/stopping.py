@@ -11,6 +11,7 @@ from ..mesh.cluster import Cluster
 from ..net.stream import Stream
 from ..wire.client_messages import Drained
 from ..wire.messages import ErrorReport
+from ..wording import counted
 from .drain import Drain, Leftovers, list_labels
 
 log = logging.getLogger("trionode")
@@ -50,17 +51,22 @@ class Stopper:
                 break
             await self._refuse(leftovers)
         leftovers.warn()
-        self._attempt.answer = Drained(len(leftovers.unavailable), self._cluster.timing.timeout_s)
+        self._attempt.answer = Drained(
+            unavailable=len(leftovers.unavailable),
+            peer_timeout=self._cluster.timing.timeout_s,
+            unsaved=len(leftovers.unsaved),
+        )
         self._attempt.ended.set()
         with trio.move_on_after(self._cluster.timing.suspect_s):  # Closing now could cut off the answers.
             while self._unwatched > 0:
                 await self._watched.park()
 
     async def _refuse(self, leftovers: Leftovers) -> None:
+        count = counted(len(leftovers.lost), "named object")
         error = ConfigError(
-            f"node {self._cluster.name!r} goes on running, since {len(leftovers.lost):,} named objects would be "
-            f"lost with it: {list_labels(leftovers.lost)}. {leftovers.advice}. Start a node that has room for them, "
-            f"or remove them, and stop it again. To end it and lose them, `kill {os.getpid()}` where it runs"
+            f"node {self._cluster.name!r} goes on running, since {count} would be lost with it: "
+            f"{list_labels(leftovers.lost)}. {leftovers.advice}. Start a node that has room, or remove the "
+            f"names, and stop it again. To end it and accept the loss, `kill {os.getpid()}` where it runs"
         )
         log.warning("%s", error)
         await self._drain.call_off()

@@ -477,6 +477,7 @@ class DrainToStop(Message, tag="drain_to_stop"):
 class Drained(Message, tag="drained"):
     unavailable: Count  # how many named objects are only in the host's data directory
     peer_timeout: float
+    unsaved: Count = 0  # how many are only in the memory of nodes whose disks did not take them
 
 
 class AwaitExit(Message, tag="await_exit"):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ...records import Entry
-from ...store.copy import format_size
+from ...wording import format_size
 from ..arguments import NAME, json_option
 from ..command_classes import Command
 from ..error_report import CommandError

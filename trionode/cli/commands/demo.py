@@ -12,7 +12,7 @@ import click
 import trio
 
 from ... import limits, ulimits
-from ...store.copy import format_size
+from ...wording import format_size
 from ..arguments import PATH, json_option
 from ..command_classes import Command
 from ..connection import no_delta_option, open_client, read_secret

@@ -6,9 +6,10 @@ import click
 
 from ...wire import client_messages
 from ...wire.messages import Ok
+from ...wording import counted
 from ..arguments import NODE, json_option
 from ..command_classes import Command
-from ..output import counted, note, say, say_json
+from ..output import note, say, say_json
 
 if TYPE_CHECKING:
     from ...api.session import Session

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ...store.copy import format_size
+from ...wording import format_size
 from ..arguments import NAME, json_option
 from ..command_classes import Command
 from ..object_info import age_text, kept_and_cached, metadata_text, silent_nodes

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import click
 
 from ...records import ObjectInfo
-from ...store.copy import format_size
+from ...wording import counted, format_size
 from ..arguments import PREFIX, json_option
 from ..command_classes import Command
 from ..object_info import age_text, kept_and_cached, silent_nodes
-from ..output import Line, counted, note, say, say_json
+from ..output import Line, note, say, say_json
 from ..table import table
 
 if TYPE_CHECKING:

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 import click
 import trio
 
+from ...wording import counted
 from ..arguments import NAME, NODES, json_option, merged
 from ..command_classes import Command
 from ..connection import node_name
-from ..output import counted, note, say, say_json
+from ..output import note, say, say_json
 from ..progress_bars import show_target_bars
 from ..savings import sent_json, size_and_sent
 

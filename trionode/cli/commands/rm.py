@@ -10,11 +10,11 @@ import trio
 
 from ...errors import ObjectNotFoundError
 from ...records import ObjectInfo
-from ...store.copy import format_size
+from ...wording import counted, format_size
 from ..arguments import NAME, NODES, json_option, merged
 from ..command_classes import Command
 from ..error_report import CommandError
-from ..output import counted, note, read, say, say_json
+from ..output import note, read, say, say_json
 
 if TYPE_CHECKING:
     from ...api.session import Session
@@ -150,4 +150,4 @@ async def _report_drop(names: list[str], nodes: list[str], left: int, as_json: b
     what = names[0] if len(names) == 1 else counted(len(names), "name")
     await say(f"dropped {what} from {', '.join(nodes)}")
     if left:
-        note(f"Too few other nodes keep {counted(left, 'earlier version')}, so those stay: see `history`.")
+        note(f"Left {counted(left, 'earlier version')} that too few other nodes keep: see `history`.")

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ...store.copy import format_size
 from ...wire import client_messages
+from ...wording import format_size
 from ..arguments import NAME, json_option
 from ..command_classes import Command
 from ..connection import node_name

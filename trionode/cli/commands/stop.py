@@ -9,11 +9,12 @@ import trio
 from ...errors import PeerUnreachableError
 from ...wire import client_messages
 from ...wire.messages import Ok
+from ...wording import counted
 from ..arguments import json_option
 from ..command_classes import Command
 from ..connection import node_name
 from ..error_report import CommandError
-from ..output import counted, note, say, say_json
+from ..output import note, say, say_json
 
 if TYPE_CHECKING:
     from ...api.session import Session
@@ -61,8 +62,14 @@ async def stop(session: "Session", as_json: bool) -> None:
         )
     if as_json:
         await say_json({"name": name, "unavailable": drained.unavailable})
-        return
-    await say(f"stopped {name}")
-    if drained.unavailable:
-        count = counted(drained.unavailable, "named object")
-        note(f"No node that is up has {count} from its data directory: start it again to read them.")
+    else:
+        await say(f"stopped {name}")
+        if drained.unavailable:
+            count = counted(drained.unavailable, "named object")
+            note(f"Start it again to read the {count} that only its data directory has.")
+    if drained.unsaved:
+        count = counted(drained.unsaved, "named object")
+        note(
+            f"Another node took {count} into memory, and has not saved a copy. Make room on its disk, or "
+            f"repair it, before it restarts. The log of {name} has the details."
+        )

@@ -13,8 +13,8 @@ import trio
 
 from ...concurrency import run_together
 from ...errors import PeerUnreachableError
-from ...store.copy import format_size
 from ...wire.status import NodeStatus
+from ...wording import format_size
 from .. import status_text
 from ..arguments import json_option
 from ..command_classes import Command

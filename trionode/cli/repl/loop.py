@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 import click
 import trio
 
+from ...wording import counted
 from ..command_classes import no_such_command
 from ..connection import node_name
 from ..error_report import report
-from ..output import counted, note, say
+from ..output import note, say
 from ..session_commands import COMMANDS
 from ..signals import on_signals
 from ..table import table

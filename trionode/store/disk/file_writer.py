@@ -32,14 +32,28 @@ class FileWriter:
         may_make_space = True
         while may_make_space:
             try:
-                await self._calls.write(self._disk.write, file.number, offset, blocks, lease=lease)
+                await self._write_once(file, offset, blocks, lease)
                 return
             except OSError as error:
                 if error.errno not in NO_SPACE:
                     raise cannot_write(error) from None
             may_make_space = await self._make_space()
             await self._disk_writer.free_dead_files()
-        await self._calls.write_or_refuse(self._disk.write, file.number, offset, blocks, lease=lease)
+        await self._write_or_refuse(file, offset, blocks, lease)
+
+    async def _write_or_refuse(
+        self, file: FileLease, offset: int, blocks: Sequence[memoryview], lease: BufferLease | None
+    ) -> None:
+        try:
+            await self._write_once(file, offset, blocks, lease)
+        except OSError as error:
+            raise cannot_write(error) from None
+
+    async def _write_once(
+        self, file: FileLease, offset: int, blocks: Sequence[memoryview], lease: BufferLease | None
+    ) -> None:
+        await self._calls.write(self._disk.write, file.number, offset, blocks, lease=lease)
+        self._disk_writer.space.note_written(file.number, sum(block.nbytes for block in blocks))
 
     async def sync(self, file: FileLease) -> None:
         """After a failure the file cannot be trusted: a second sync would not report the pages that were lost."""
@@ -72,13 +86,7 @@ class FileWriter:
                 if copy.extent is None:
                     return
                 with copy.extent.lease() as memory:
-                    await self._calls.write_or_refuse(
-                        self._disk.write,
-                        file.number,
-                        start,
-                        [memory.view()[start : start + step]],
-                        lease=memory,
-                    )
+                    await self._write_or_refuse(file, start, [memory.view()[start : start + step]], memory)
             await self.sync(file)
             if copy.extent is not None:
                 copy.file = file.room

@@ -16,7 +16,7 @@ from typing import Protocol
 
 from ... import limits
 from ...values.paths.durable import sync_directory
-from ..copy import format_size
+from ...wording import format_size
 from ..memory.mapping import map_path
 from . import direct, temporary
 from .data_dir import DataDirectory

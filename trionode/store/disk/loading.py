@@ -16,8 +16,6 @@ from .writer import DiskWriter
 
 log = logging.getLogger("trionode")
 
-_DEFAULT_SHARE = 0.8  # The default budget is this much of the room that the node has or could have.
-
 
 @dataclass
 class EarlierRun:
@@ -43,8 +41,9 @@ async def load_earlier_run(writer: DiskWriter, run_thread: RunThread, budget_byt
     earlier = await run_thread(_take_over, writer, inventory)
     if budget_bytes is None:
         writer.space.has_default_budget = True
-        budget_bytes = int((free_bytes + writer.space.used_bytes) * _DEFAULT_SHARE)
-    writer.space.budget_bytes = budget_bytes
+        writer.space.raise_default_budget(free_bytes + writer.space.used_bytes)
+    else:
+        writer.space.budget_bytes = budget_bytes
     return earlier
 
 

@@ -3,7 +3,10 @@
 from collections import deque
 from collections.abc import Iterable
 
-from ..copy import Copy, DeadFile, ObjectFile, format_size
+from ...wording import format_size
+from ..copy import Copy, DeadFile, ObjectFile
+
+_DEFAULT_SHARE = 0.8  # The default budget is this much of the room that the node has or could have.
 
 
 class DiskSpace:
@@ -18,6 +21,7 @@ class DiskSpace:
         self.has_default_budget = False  # Then it is the file system that bounds it, and no option.
         self.used_bytes = 0
         self._last_number = 0
+        self._unwritten: dict[int, int] = {}  # How many bytes each unfinished file lacks, by its number.
         self._dead: deque[DeadFile] = deque()  # A file adds itself, from whichever thread lets go of it last.
 
     @property
@@ -27,6 +31,15 @@ class DiskSpace:
 
     def fits(self, size: int) -> bool:
         return self.used_bytes + size <= self.budget_bytes
+
+    @property
+    def written_bytes(self) -> int:
+        """The part of ``used_bytes`` that the file system has given up already."""
+        return self.used_bytes - sum(self._unwritten.values())
+
+    def raise_default_budget(self, room_bytes: int) -> None:
+        """``room_bytes`` is what the file system would have free without this node's objects."""
+        self.budget_bytes = max(self.budget_bytes, int(room_bytes * _DEFAULT_SHARE))
 
     def describe(self) -> str:
         return f"disk has {format_size(self.used_bytes)} of {format_size(self.budget_bytes)} in use"
@@ -46,7 +59,14 @@ class DiskSpace:
     # Files.
 
     def new_file(self, size: int) -> ObjectFile:
-        return self.add_file(self._last_number + 1, size)
+        file = self.add_file(self._last_number + 1, size)
+        self._unwritten[file.number] = size
+        return file
+
+    def note_written(self, number: int, size: int) -> None:
+        lacking = self._unwritten.pop(number, 0) - size
+        if lacking > 0:
+            self._unwritten[number] = lacking
 
     def add_file(self, number: int, size: int) -> ObjectFile:
         self.skip_number(number)
@@ -70,3 +90,4 @@ class DiskSpace:
 
     def deleted(self, file: DeadFile) -> None:
         self.used_bytes -= file.size
+        self._unwritten.pop(file.number, None)
