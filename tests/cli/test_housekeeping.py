@@ -105,6 +105,18 @@ def test_stop_warns_of_what_is_left_on_no_disk_since_one_was_full(has_data_dir):
     assert (b"took 1 named object into memory, and has not saved" in done.stderr) != has_data_dir
 
 
+def test_a_stop_that_is_refused_names_each_full_disk_and_does_not_blame_memory():
+    with running("--name", "first") as first:
+        first.call("put", bytes(MiB), name="model")
+        options = "--name", "full", "--data-dir", "data", "--disk", "100KiB", "--peers", first.address
+        with running(*options) as full:
+            cli("stop", "--node", first.address)
+            error = refusal("stop", "--node", full.address)
+    assert "own data directory failed: on node 'full', no room for 1.0 MiB: disk has 0 B" in error
+    assert "memory" not in error
+    assert "A node that is down may have a copy" in error
+
+
 async def test_a_node_in_a_program_is_not_stopped_and_forget_says_what_has_no_copy(tmp_path):
     async with trionode.open_node() as node:
         async with trionode.open_node(name="dead", data_dir=tmp_path / "data", peers=[node.address]) as dead:

@@ -261,7 +261,7 @@ async def test_a_drain_says_what_a_server_took_but_could_not_save(tmp_path, capl
         async with trionode.open_node(peers=[server.address], drain=True) as script:
             await script.put(DATA, name="model")
         assert "only in the memory of a node whose disk failed to take a copy: 'model'" in caplog.text
-        assert "No node could take over: on node 'server'" in caplog.text
+        assert "No node could take over: for 'server'" in caplog.text
 
 
 async def test_a_blocking_node_drains_when_its_script_ends_without_closing_it():

@@ -25,6 +25,8 @@ T = TypeVar("T")
 _SPILL_BYTES = 4 * limits.MiB  # Small objects spill about this much at a time, to share a commit.
 _TRIMS_PER_TURN = 8  # Other tasks get a turn each time that this many slabs have been given back.
 
+_FILE_SYSTEM_CURE = "The disk's budget is most of what its file system has free: make room there"
+
 
 class StoreUsers(Protocol):
     """What a store must ask of the layers above it when it needs room."""
@@ -206,7 +208,7 @@ class RoomMaker:
         """Make ``size`` bytes fit in the disk's budget, or raise ``StoreFullError``."""
         while not await self.clear_disk(size):
             if not await self.give_up_lineage(size, disk_only=True):
-                raise self.refusal(size)
+                raise self._disk_refusal(size) if self._table.has_room(size) else self.refusal(size)
 
     async def clear_disk(self, size: int) -> bool:
         """Evict cached copies, then give up transfers that wait to be resumed. True if ``size`` then fits."""
@@ -265,5 +267,12 @@ class RoomMaker:
             "or raise memory= or disk= (--memory or --disk)"
         )
         if self._space.has_default_budget:
-            text += ". The disk's budget is most of what its file system has free: make room there"
+            text += f". {_FILE_SYSTEM_CURE}"
         return StoreFullError(text)
+
+    def _disk_refusal(self, size: int) -> StoreFullError:
+        """For an object that must be on disk, so that more memory would not help."""
+        cure = (
+            _FILE_SYSTEM_CURE if self._space.has_default_budget else "Delete names, or raise disk= (--disk)"
+        )
+        return StoreFullError(f"no room for {format_size(size)}: {self._space.describe()}. {cure}")

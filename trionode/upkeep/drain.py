@@ -87,8 +87,11 @@ class Drain:
                 await trio.sleep(self._cluster.timing.tick_s)
             else:
                 break
-        await self._keep_for_restart(list(remaining))
         advice = f"No node could take over: {handover.refusal or 'none is within reach'}"
+        try:
+            await self._keep_for_restart(list(remaining))
+        except StoreFullError as error:
+            advice += f". Saving in its own data directory failed: {error}"
         return await self._find_leftovers(remaining, self._cluster.timing.suspect_s, advice)
 
     async def call_off(self) -> None:
@@ -173,10 +176,7 @@ class Drain:
             if copy is not None and not copy.kept:
                 self._store.disk_writer.marks.stand_ins[id] = None
                 self._store.keep(copy)
-        try:
-            await self._saver.save(ids)
-        except StoreFullError as error:
-            log.warning("some named objects could not be saved: %s", error)
+        await self._saver.save(ids)
 
     async def _find_leftovers(self, wanted: dict[bytes, Wanted], patience_s: float, advice: str) -> Leftovers:
         lost = []

@@ -71,8 +71,8 @@ class Handover:
             try:
                 await self._pusher.top_up(record, needed, plans[record], durable=True, stand_in=True)
             except PushError as error:
-                self.refusal = str(next(iter(error.failures.values())))
                 for name, failure in error.failures.items():
+                    self.refusal = f"for {name!r}, {failure}"
                     if isinstance(failure, ClosedError):
                         self.draining_nodes.add(name)
             except TrionodeError:

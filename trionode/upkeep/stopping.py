@@ -65,8 +65,9 @@ class Stopper:
         count = counted(len(leftovers.lost), "named object")
         error = ConfigError(
             f"node {self._cluster.name!r} goes on running, since {count} would be lost with it: "
-            f"{list_labels(leftovers.lost)}. {leftovers.advice}. Start a node that has room, or remove the "
-            f"names, and stop it again. To end it and accept the loss, `kill {os.getpid()}` where it runs"
+            f"{list_labels(leftovers.lost)}. {leftovers.advice}. Start a node that has room or a copy, and "
+            "stop this one again. A node that is down may have a copy, so remove only the names that nobody "
+            f"needs. To end this node regardless, `kill {os.getpid()}` where it runs"
         )
         log.warning("%s", error)
         await self._drain.call_off()
