@@ -46,6 +46,11 @@ def keeps(life, id):
     return copy is not None and copy.kept
 
 
+def has_saved(life, id):
+    """Whether what its disk shows is the copy that it keeps now, and not one that is about to be erased."""
+    return life.services.saver.is_saved(_key(id)) and is_on_disk(life.machine.disk, id)
+
+
 def is_on_disk(disk, id):
     """Whether the whole object would be there after a power cut."""
     record = disk.objects.get(_key(id))

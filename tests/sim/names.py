@@ -156,8 +156,10 @@ class Names:
         durable = [
             it.name for it in keepers if it.disk.durable and it in first_keepers and it in change.servers
         ]
+        # A node that once dropped it may have become its keeper again, for this very name.
+        saved_anew = any(insides.has_saved(it, id) and it.machine in change.disks for it in keepers)
         require(
-            change.on_disk or all(losses.has_dropped(name, id) for name in durable),
+            change.on_disk or saved_anew or all(losses.has_dropped(name, id) for name in durable),
             f"unsafe name: {durable} keep {id}, and no disk has both it and the name {change.name!r}",
         )
 
