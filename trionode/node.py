@@ -255,6 +255,7 @@ async def _stop(parts: Parts, settings: Settings, started: bool) -> None:
     elif started:
         await parts.drain.warn_of_last_copies()
     parts.store.disk_writer.closing = True
+    parts.publisher.before_goodbye()
     await parts.liveness.leave()
 
 

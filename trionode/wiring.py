@@ -133,6 +133,7 @@ class Parts:
             self.go_between.routes,
             self.keeper.routes,
             self.inboxes.routes,
+            self.pusher.routes,
             self.patch_maker.routes,
             self.name_service.routes,
             self.name_sync.routes,
@@ -397,6 +398,7 @@ class Parts:
         self.holds.repeat_holds(peer)
         self.forgetting.on_linked(peer)
         self.sender.on_linked(peer)
+        self.inboxes.on_linked(peer)
         self.owner.on_linked(peer)
         self.executor.actors.tell_load(peer)
         self.name_service.tell_recent(peer)

@@ -82,9 +82,11 @@ def long_vectors(sim):
 
 
 def traces_of_goodbyes(sim):
+    # What a sender that died left in an inbox's table goes with its holds, which takes longer.
+    inboxes = {inbox for inbox, sender in sim.workload.closed_inboxes.items() if not sender.over}
     for life in sim.lives():
         words = {script.name for script, servers in sim.guests.goodbyes if life in servers}
-        yield from _traces(life, words | sim.workload.closed_inboxes)
+        yield from _traces(life, words | inboxes)
 
 
 def traces_of_scripts(sim):

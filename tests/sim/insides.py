@@ -24,6 +24,8 @@ def rank(life):
 
 
 def is_linked(life, other):
+    if life.node is None or other.node is None:  # It is still starting.
+        return False
     peer = life.services.cluster.peers.get(other.name)
     return bool(peer and peer.usable and peer.synced and peer.member.incarnation == other.incarnation)
 

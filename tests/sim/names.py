@@ -116,6 +116,7 @@ class Names:
             change.ended = sim.now()
             if sim.losses.is_due_to_a_drop(error):
                 raise
+            keepers += sim.losses.keepers(id) if id else []  # A push may have ended during the call.
             has_good_keeper = data is None or (copies == 1 and not any(it.disk.has_failed for it in keepers))
             good_disks = [it.name for it in self._still(servers, life) if _has_a_good_disk(it)]
             if has_good_keeper and good_disks and not sim.cramped and sim.losses.last_exit < change.began:
@@ -188,6 +189,8 @@ class Names:
         for change in self._all():
             if life.machine.lost and change.id and insides.is_on_disk(life.disk, change.id):
                 change.on_disk = False
+            if change.id and self._is_replaced_only_at(life, change, staying):
+                self._sim.losses.forfeited[change.id] = self._sim.now()
             if not change.returned or any(not machine.lost for machine in change.disks):
                 continue
             recorded = any(
@@ -195,6 +198,16 @@ class Names:
             )
             if not recorded and not self._is_remembered(change, staying):
                 change.forgotten = True
+
+    def _is_replaced_only_at(self, life, change, staying):
+        """Its object was in the memory of this node, which freed it for a change that no other has heard of."""
+        if change.life is not life or life.disk.durable or self._sim.losses.keepers(change.id):
+            return False
+
+        def is_named_at(node):
+            return change.id in insides.kept_ids(insides.state_in_memory(node, change.name))
+
+        return not is_named_at(life) and any(map(is_named_at, staying))
 
     # When a name is read.
 

@@ -1,14 +1,21 @@
 """Orders of events that are too rare for a few seeds to meet, staged one by one."""
 
+from contextlib import suppress
 from random import Random
+from unittest.mock import patch
 
+import pytest
 import trio
 
+import trionode
 from tests.sim.machine import Life, Machine
 from tests.sim.network import Network
 from tests.sim.simulation import LIMITS
 from tests.sim.stage import as_test, play, until
+from trionode.names.change import NameChange
 from trionode.names.history import Naming
+from trionode.wire.client_messages import RollBack, RolledBack
+from trionode.wire.peer_messages import Delivered, Merged, Names
 
 
 def staged(story):
@@ -144,3 +151,99 @@ def test_a_stand_in_that_was_resumed_and_then_dropped_is_not_fetched_again():
         assert ref._key not in store.copies
 
     play(story)
+
+
+@pytest.mark.parametrize("order", ["goodbye, then the change", "the change, then goodbye", "cancelled"])
+def test_a_name_is_whole_though_its_writer_lets_go_as_it_changes_it(order, monkeypatch):
+    async def story(stage):
+        keeper = await stage.add(durable=True)
+        writer = await stage.add(durable=True)
+        await keeper.node.put(b"old", name="x")
+        await keeper.node.put(b"new", name="staged")
+        ref = await writer.node.lookup("staged")
+        await keeper.node.delete("staged")
+        life, services = writer.life, writer.life.services
+        record = services.registry.records[ref._key]
+        secure = services.publisher._secure
+        scope = trio.CancelScope()
+
+        async def secure_and_leave(record, name):
+            disks = await secure(record, name)
+            life.leave()
+            while not services.cluster.leaving:
+                await trio.lowlevel.checkpoint()
+            return disks
+
+        async def never_get_a_turn(change):
+            if order == "cancelled":
+                scope.cancel()
+            else:
+                life.leave()
+            await trio.sleep_forever()
+
+        async def assign():
+            with scope, services.registry.refer([record]), suppress(trionode.ClosedError):
+                ref.release()
+                await services.publisher.assign("x", record, Naming(copies=1), replace=True)
+
+        if order == "goodbye, then the change":
+            monkeypatch.setattr(services.publisher, "_secure", secure_and_leave)
+            monkeypatch.setattr(services.claims, "_arbiter", lambda name: services.cluster.me)
+        else:
+            monkeypatch.setattr(NameChange, "tell_everyone", never_get_a_turn)
+        services.background.start_soon(assign)
+        if order != "cancelled":
+            await life.ended.wait()
+            await stage.start(writer)
+        await trio.sleep(30)
+        assert await keeper.node.get("x") == (b"old" if order == "goodbye, then the change" else b"new")
+
+    play(story)
+
+
+def delay_names(machine, monkeypatch):
+    """It hears of a change only when it asks."""
+    routes = machine.life.services.peer_router._handlers
+    monkeypatch.setitem(routes, Names, lambda peer, message: Merged())
+
+
+def test_a_lookup_does_not_rest_on_a_cached_copy_of_what_has_been_replaced(monkeypatch):
+    async def story(stage):
+        keeper = await stage.add()
+        reader = await stage.add()
+        await keeper.node.put(stage.content(3), name="x")
+        await reader.node.get("x")
+        await trio.sleep(1)
+        delay_names(reader, monkeypatch)
+        new = await keeper.node.put(b"new", name="x", replace=True)
+        assert (await reader.node.lookup("x")).id == new.id
+
+    play(story)
+
+
+def test_a_rollback_to_a_version_that_was_just_pushed_out_does_not_call_it_lost(monkeypatch):
+    async def story(stage):
+        keeper = await stage.add()
+        caller = await stage.add()
+        for value in b"first", b"second":
+            await keeper.node.put(value, name="x", keep=2, replace=True)
+        delay_names(caller, monkeypatch)
+        await keeper.node.put(b"third", name="x", replace=True)
+        with pytest.raises(trionode.ObjectNotFoundError, match="removed during the rollback"):
+            await caller.node._ask(RollBack("x", 1), RolledBack)
+
+    play(story)
+
+
+@staged
+async def test_an_inbox_is_forgotten_though_the_word_was_lost_with_a_link(nursery, network, machines):
+    sender, receiver = machines[:2]
+    handlers = receiver.life.services.peer_router._handlers
+    with patch.dict(handlers, {Delivered: lambda peer, message: None}):
+        async with receiver.node.open_inbox("reply"):
+            await sender.node.push(await sender.node.put(b"answer"), "n1", inbox="reply")
+        await trio.sleep(1)
+    serials = receiver.life.services.inboxes._delivered["n0"]
+    assert "reply" in serials
+    sender.life.services.cluster.peers["n1"].link.stream.close()
+    await until(lambda: not serials)

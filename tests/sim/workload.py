@@ -40,7 +40,7 @@ class Workload:
         self.sent = {}  # what was pushed to an inbox → its sender, and its place in that sender's order
         self.received = defaultdict(list)
         self.owed = []  # (life, id): acknowledged by that inbox
-        self.closed_inboxes = set()  # those whose pushes all returned
+        self.closed_inboxes = {}  # those whose pushes all returned → the life that pushed
         self._latest = {}  # for each revised name, the version that the next is made from
         self._names = sim.names
         self._sim, self._rng, self._ledger = sim, sim.rng, sim.ledger
@@ -466,8 +466,7 @@ class Workload:
         with trio.move_on_after(3 * PEER_TIMEOUT_S):  # The reader may close, and a push waits for another.
             async with reader.node.open_inbox(inbox):
                 await session.push(ref, reader.name, inbox=inbox)
-            if not self._sim.links_hurt:
-                self.closed_inboxes.add(inbox)
+            self.closed_inboxes[inbox] = life
 
     async def read_inbox(self, life):
         latest = {}

@@ -3,7 +3,7 @@
 from ..errors import ObjectLostError, PeerUnreachableError
 from ..mesh.cluster import Cluster
 from ..mesh.router import Routes
-from ..names.history import Naming, explain_no_copy, numbered, pushed_out, rollback_target
+from ..names.history import Naming, check_still_kept, explain_no_copy, numbered, pushed_out, rollback_target
 from ..names.publish import Publisher
 from ..names.service import NameService
 from ..objects.holds import Holds
@@ -91,7 +91,8 @@ class NameCalls:
             current, version = await self._find(message)
             record = names.record_of(version)
             with self._registry.refer([record]):
-                if await self._holds.confirm(record) or not await names.is_stale(message.name, current):
+                await self._holds.confirm(record)  # A cached copy here is not enough: it may be evicted.
+                if record.confirmed or not await names.is_stale(message.name, current):
                     id = caller.account.add_ref(record.descriptor.id)
                     return Refs([id], (current.writer, current.serial))
 
@@ -120,6 +121,8 @@ class NameCalls:
             except (ObjectLostError, PeerUnreachableError) as error:
                 if error._about != record.descriptor.id:
                     raise
+                if await self._name_service.is_stale(name, current):
+                    check_still_kept(name, self._name_service.table.resolve(name), target)
                 others = await self._earlier_with_a_keeper(name)
                 text = explain_no_copy(name, current, target, record.holders, others)
                 raise type(error)(text) from error

@@ -33,6 +33,11 @@ class NameChange:
         self._message = name_service.describe(states)
         name_service.apply(self._message)
 
+    def send_now(self) -> None:
+        """Queue it on every link, ahead of whatever is sent next."""
+        for peer in self._cluster.peers.values():
+            peer.send(self._message)
+
     async def tell_everyone(self) -> None:
         """Wait for the nodes that are responsive. The others hear of it when they are back."""
         cluster = self._cluster

@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Awaitable, Callable
 
+import trio
+
 from .. import limits
 from ..concurrency import for_each
 from ..errors import ClosedError, LimitError, PeerUnreachableError, StoreFullError
@@ -15,7 +17,7 @@ from ..objects.push import Pusher
 from ..objects.registry import Record, Registry, adding
 from ..objects.saving import Saver
 from ..wire.messages import ErrorReport
-from ..wire.objects import Version
+from ..wire.objects import NameState, Version
 from ..wire.peer_messages import Secure, Secured
 from .change import NameChange
 from .claims import Claims
@@ -56,6 +58,9 @@ class Publisher:
         self._pusher = pusher
         self._claims = claims
         self._unix_time = unix_time
+        self._untold: dict[
+            NameChange, None
+        ] = {}  # Changes that are made here, and on their way to the peers.
         self.routes: Routes[Peer] = {Secure: self._on_secure}
 
     async def assign(self, name: str, record: Record, naming: Naming, *, replace: bool) -> Version:
@@ -71,9 +76,7 @@ class Publisher:
             if table.count >= limits.NAMES and previous is None:
                 raise LimitError(f"the cluster has {limits.NAMES} names, which is the limit: delete some")
             version = next_version(previous, stamp, record.descriptor, naming, self._unix_time())
-            states = table.propose(name, version)
-            change = NameChange(self._cluster, self._name_service, [name], states)
-            await change.tell_everyone()
+            change = await self._commit([name], table.propose(name, version))
         if disks:
             await change.require_beside(record.descriptor.id, disks)
         change.require_recorded()
@@ -94,11 +97,33 @@ class Publisher:
                 if not found:
                     continue
                 states = [state for name in found for state in table.propose_delete(name)]
-                change = NameChange(self._cluster, self._name_service, found, states)
-                await change.tell_everyone()
+                change = await self._commit(found, states)
             await change.require_a_server()
             change.require_recorded()
         return [name for name in names if name in missing]
+
+    # Committing a change. It must reach the keepers before this node's holds end, by a release or a goodbye.
+    # Otherwise they would free the new object, and then the old one when they heard of the name.
+
+    async def _commit(self, names: list[str], states: list[NameState]) -> NameChange:
+        if self._cluster.leaving:
+            raise ClosedError(
+                f"node {self._cluster.name!r} is closing, and changes no more names: use another"
+            )
+        change = NameChange(self._cluster, self._name_service, names, states)
+        self._untold[change] = None
+        try:
+            await change.tell_everyone()
+        except trio.Cancelled:
+            change.send_now()  # The caller is about to release its ref.
+            raise
+        finally:
+            del self._untold[change]
+        return change
+
+    def before_goodbye(self) -> None:
+        for change in self._untold:
+            change.send_now()
 
     # Securing an object.
 

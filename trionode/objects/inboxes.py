@@ -13,7 +13,7 @@ from ..mesh.peer import Peer
 from ..mesh.router import Routes
 from ..net.link import OnProgress
 from ..wire.objects import Located
-from ..wire.peer_messages import Deliver, Delivered, Kept
+from ..wire.peer_messages import Deliver, Delivered, Kept, SerialKept
 from ..wire.status import Receipt
 from .keep import Keeper, progress_to
 from .registry import Record, Registry
@@ -44,6 +44,10 @@ class Inboxes:
         self._delivered: dict[str, dict[str, int]] = {}  # sender → inbox → the next serial
         self._changed = KeyedWaits()
         self.routes: Routes[Peer] = {Deliver: self._on_deliver, Delivered: self.forget_serial}
+
+    def on_linked(self, peer: Peer) -> None:
+        for inbox in self._delivered.get(peer.name, ()):
+            peer.send(SerialKept(inbox))
 
     def forget_sender(self, peer: Peer) -> None:
         self._delivered.pop(peer.name, None)

@@ -17,10 +17,11 @@ from ..concurrency import for_each, for_each_limited
 from ..errors import PeerUnreachableError, PushError, TrionodeError
 from ..mesh.cluster import Cluster
 from ..mesh.peer import Peer, Watch
+from ..mesh.router import Routes
 from ..net.link import OnProgress
 from ..wire.messages import ErrorReport
 from ..wire.objects import pages
-from ..wire.peer_messages import Deliver, Delivered, Keep, Kept, Member
+from ..wire.peer_messages import Deliver, Delivered, Keep, Kept, Member, SerialKept
 from ..wire.status import Receipt, Receipts
 from .inboxes import Inboxes
 from .keep import Keeper
@@ -54,6 +55,7 @@ class Pusher:
         self._lines: dict[tuple[str, str], _Line] = {}
         self._queued: dict[str, int] = {}  # objects on offer to each target
         self._room = trio.lowlevel.ParkingLot()
+        self.routes: Routes[Peer] = {SerialKept: self._on_serial_kept}
 
     async def push(
         self,
@@ -110,6 +112,10 @@ class Pusher:
                     self._inboxes.forget_serial(target, Delivered(inbox))
                 else:
                     target.send(Delivered(inbox))
+
+    def _on_serial_kept(self, target: Peer, message: SerialKept) -> None:
+        if (target.name, message.inbox) not in self._lines:
+            target.send(Delivered(message.inbox))
 
     async def _send(
         self, target: Peer, offer: Keep, inbox: str | None, tally: "_Tally", page: Sequence[Record]

@@ -49,5 +49,7 @@ class Sources:
             since = trio.current_time() - _PACE_S
             in_use = {pull.peer.name for pull in self.pulls}  # A planner has these, and adds to them.
             self._paces = {
-                name: pace for name, pace in self._paces.items() if pace.noted_at > since or name in in_use
+                name: pace
+                for name, pace in self._paces.items()
+                if name in in_use or (pace.noted_at > since and name in self._cluster.peers)
             }

@@ -272,6 +272,12 @@ class Delivered(Message, tag="delivered"):
     inbox: Name
 
 
+class SerialKept(Message, tag="serial_kept"):
+    """On a new link, since a ``Delivered`` may have been lost with the last. The sender repeats that, if due."""
+
+    inbox: Name
+
+
 class Locate(Message, tag="locate"):
     """Which of these do you have? With ``hold``, keep them for the sender. → Copies, if asked as a question"""
 
