@@ -189,7 +189,7 @@ class Names:
         for change in self._all():
             if life.machine.lost and change.id and insides.is_on_disk(life.disk, change.id):
                 change.on_disk = False
-            if change.id and self._is_replaced_only_at(life, change, staying):
+            if change.id and self._was_freed_from_memory(life, change):
                 self._sim.losses.forfeited[change.id] = self._sim.now()
             if not change.returned or any(not machine.lost for machine in change.disks):
                 continue
@@ -199,15 +199,11 @@ class Names:
             if not recorded and not self._is_remembered(change, staying):
                 change.forgotten = True
 
-    def _is_replaced_only_at(self, life, change, staying):
-        """Its object was in the memory of this node, which freed it for a change that no other has heard of."""
+    def _was_freed_from_memory(self, life, change):
+        """Its writer has no disk, and freed it for a later change, of which no other node may have heard."""
         if change.life is not life or life.disk.durable or self._sim.losses.keepers(change.id):
             return False
-
-        def is_named_at(node):
-            return change.id in insides.kept_ids(insides.state_in_memory(node, change.name))
-
-        return not is_named_at(life) and any(map(is_named_at, staying))
+        return change.id not in insides.kept_ids(insides.state_in_memory(life, change.name))
 
     # When a name is read.
 
