@@ -83,7 +83,8 @@ class Guests:
         if not life.crashed:
             if drain is not None:
                 sim.losses.on_gone(life, copies, drain)
-            if not sim.links_hurt:
+            # On the slowest links, a goodbye may wait behind other bytes for longer than its node does.
+            if not sim.links_hurt and sim.network.rate > 30e3:
                 self.goodbyes.append((life, servers))
 
     # Another cluster, with the same secret.
