@@ -27,6 +27,7 @@ def test_a_cluster_keeps_its_promises_under_faults(seed):
     [
         pytest.param(383, id="a script that was a go-between is forgotten"),
         pytest.param(2135, id="a drain that begins during a put leaves no surplus copy"),
+        pytest.param(3632, id="a copy that one side of a conflict freed is made again"),
     ],
 )
 def test_a_seed_that_has_found_a_bug(seed):

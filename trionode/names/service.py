@@ -212,6 +212,8 @@ class NameService:
             self._tell_bases(old, new)
             for version in versions_in(old):
                 self._remove_name(version)
+            if len(new.versions) > max(1, len(old.versions)):
+                self._repair_due.ring()  # A new conflict. Its other side may have freed copies that it names.
         self._holds.announce(unannounced)
 
     def _add_name(self, version: KeptVersion, message: Names, unannounced: list[Record]) -> None:

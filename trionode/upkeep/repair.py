@@ -113,7 +113,7 @@ class Repair:
         return count_replacements(id, self._cluster.me.member, others) >= copies
 
     async def _add_copies(self, record: Record, copies: int, others: list[KeptAt]) -> bool:
-        """Returns False if a node that should have taken one could not."""
+        """Returns False if a node that should have taken one could not, or a keeper could not be asked."""
         cluster = self._cluster
         id = record.descriptor.id
         me = cluster.me.member
@@ -130,7 +130,7 @@ class Repair:
             needed = copies - len([other for other in others if other.member.server])
         needed = min(needed, len(candidates))
         if needed <= 0:
-            return True
+            return not suspects  # One may come back without its copy.
         try:
             with self._registry.refer([record], "a repair"):
                 await self._pusher.top_up(record, needed, candidates, durable=True, stand_in=True)
