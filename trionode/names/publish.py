@@ -58,9 +58,7 @@ class Publisher:
         self._pusher = pusher
         self._claims = claims
         self._unix_time = unix_time
-        self._untold: dict[
-            NameChange, None
-        ] = {}  # Changes that are made here, and on their way to the peers.
+        self._untold: dict[NameChange, None] = {}  # Made here, and still on their way to the peers.
         self.routes: Routes[Peer] = {Secure: self._on_secure}
 
     async def assign(self, name: str, record: Record, naming: Naming, *, replace: bool) -> Version:

@@ -107,12 +107,10 @@ class DiskCalls:
         await trio.lowlevel.checkpoint_if_cancelled()
         return await self._run(_Operation(lease, writes=True), function, args)
 
-    async def write_or_refuse(
-        self, function: Callable[..., T], /, *args: Any, lease: BaseLease[Any] | None = None
-    ) -> T:
+    async def write_or_refuse(self, function: Callable[..., T], /, *args: Any) -> T:
         """Like ``write``, but an ``OSError`` becomes the ``StoreFullError`` that a user should see."""
         try:
-            return await self.write(function, *args, lease=lease)
+            return await self.write(function, *args)
         except OSError as error:
             raise cannot_write(error) from None
 
